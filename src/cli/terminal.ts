@@ -1,0 +1,16 @@
+/** Text from a server, a file or a user, with whatever a terminal would act on written out as an escape. */
+export function printable(text: string): string {
+  return text.replace(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, (character) => {
+    return `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`
+  })
+}
+
+/** A failure as one line. A mistyped URL or flag may be quoted in it, so what could be a password is taken out. */
+export function errorLine(message: string): string {
+  const line = message
+    .trim()
+    .replace(/\s*\n\s*/g, ' ')
+    .replace(/:\/\/.*@/, '://***@')
+    .replace(/(unknown option '(?:--[^=']*=|-[^-])).+'/, "$1***'")
+  return `breakwater: ${printable(line)}\n`
+}

@@ -1,0 +1,168 @@
+-- Renews locks for a load that is still running.
+--
+-- KEYS       n entries, 1 to 1,000
+-- ARGV[1…n]  token for each key
+-- ARGV[n+1]  lock ms, counted from now
+-- Returns    two items for each key:
+--            extended, ""
+--            not-held, ""       the lock had lapsed, or was revoked: the load will not be stored
+--            error, the reason
+
+local function refuse(message)
+  error({ err = 'ERR ' .. message })
+end
+
+-- An empty argument counts as left out, so that a later one can still be given.
+local function optional(raw)
+  return raw ~= '' and raw or nil
+end
+
+local function text(raw, name)
+  return optional(raw) or refuse(name .. ' is required')
+end
+
+-- The cap, about 31 years in milliseconds, keeps every moment inside a header field.
+local function whole(raw, name, least, most)
+  local number = tonumber(raw or '')
+  most = most or 1e12
+  if not (number and number >= least and number <= most and number % 1 == 0) then
+    refuse(string.format('%s must be a whole number from %.0f to %.0f', name, least, most))
+  end
+  return number
+end
+
+local function expectKeys(least, most)
+  if #KEYS < least or #KEYS > most then
+    refuse('KEYS must hold ' .. (least == most and least or least .. ' to ' .. most) .. ' key(s), not ' .. #KEYS)
+  end
+end
+
+-- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
+local function eachKey(decide)
+  expectKeys(1, 1000)
+  local reply = {}
+  for index, key in ipairs(KEYS) do
+    local ok, word, detail = pcall(decide, key, index)
+    if not ok then
+      word, detail = 'error', type(word) == 'table' and word.err or word
+    end
+    reply[2 * index - 1], reply[2 * index] = word, detail or ''
+  end
+  return reply
+end
+
+-- Some servers pass a large Lua number on as 1e+8, which commands reject.
+local function digits(number)
+  return string.format('%d', number)
+end
+
+-- The server's clock, read at most once a call and only when needed.
+local microseconds
+local function now()
+  if not microseconds then
+    local time = redis.call('TIME')
+    microseconds = time[1] * 1e6 + time[2]
+  end
+  return math.floor(microseconds / 1000)
+end
+
+-- An entry is a bare value, or: magic (3), version (1), kind (1), lock (1), fresh until (11), kept until (11), then,
+-- unless the lock is FREE, locked until (11) and token (30), then the value. Moments are hexadecimal milliseconds.
+local MAGIC, VERSION, HEADER, LEASE = '\0bw', '1', 28, 41
+local NEVER = 0xfffffffffff
+local VALUE, NULL, EMPTY = 'v', 'n', '-'
+local FREE, HELD, AWAITED, BACKOFF = '-', 'h', 'w', 'b'
+
+local function isBare(raw)
+  return string.sub(raw, 1, 3) ~= MAGIC
+end
+
+-- Whatever has run out is dropped here, so that no script has to check twice. An unknown header reads as no entry.
+local function parse(raw)
+  local entry = { kind = EMPTY, lock = FREE }
+  if not raw then
+    return entry
+  elseif isBare(raw) then
+    entry.kind, entry.value = VALUE, raw
+    return entry
+  end
+  local version, kind, lock, freshUntil, keptUntil =
+    string.match(raw, '^...(.)([vn-])([hwb-])(...........)(...........)')
+  freshUntil, keptUntil = tonumber(freshUntil or '', 16), tonumber(keptUntil or '', 16)
+  if not (version == VERSION and freshUntil and keptUntil) then
+    return entry
+  end
+  local length = HEADER
+  if lock ~= FREE then
+    length = HEADER + LEASE
+    local lockedUntil = tonumber(string.sub(raw, HEADER + 1, HEADER + 11), 16)
+    if lockedUntil and lockedUntil > now() then
+      entry.lock, entry.lockedUntil, entry.token = lock, lockedUntil, string.sub(raw, HEADER + 12, length)
+    end
+  end
+  if kind ~= EMPTY and keptUntil > now() then
+    entry.kind, entry.freshUntil, entry.keptUntil = kind, freshUntil, keptUntil
+    entry.value = string.sub(raw, length + 1)
+  end
+  return entry
+end
+
+-- A bare value has no header to ask: it is fresh for as long as its key lives.
+local function freshFor(key, entry)
+  if not entry.freshUntil then
+    local ttl = redis.call('PTTL', key)
+    entry.freshUntil = ttl < 0 and NEVER or now() + ttl
+    entry.keptUntil = entry.freshUntil
+  end
+  return entry.freshUntil - now()
+end
+
+local function read(key)
+  return parse(redis.call('GET', key))
+end
+
+-- The key lives for as long as either its value or its lock does.
+local function write(key, entry)
+  local locked = entry.lock ~= FREE
+  local expiry = math.max(entry.keptUntil or 0, locked and entry.lockedUntil or 0)
+  if expiry <= now() then
+    return redis.call('DEL', key)
+  end
+  local raw = entry.value or ''
+  if locked or entry.kind ~= VALUE or entry.freshUntil ~= entry.keptUntil or not isBare(raw) then
+    local moments = string.format('%011x%011x', entry.freshUntil or 0, entry.keptUntil or 0)
+    local lease = locked and string.format('%011x', entry.lockedUntil) .. entry.token or ''
+    raw = MAGIC .. VERSION .. entry.kind .. entry.lock .. moments .. lease .. raw
+  end
+  if expiry == NEVER then
+    return redis.call('SET', key, raw)
+  end
+  return redis.call('SET', key, raw, 'PX', digits(expiry - now()))
+end
+
+local function isLocked(entry)
+  return entry.lock == HELD or entry.lock == AWAITED
+end
+
+-- One token for each key leads the arguments.
+local function expectTokens()
+  expectKeys(1, 1000)
+  for index = 1, #KEYS do
+    text(ARGV[index], 'token')
+  end
+end
+
+expectTokens()
+local lockMs = whole(ARGV[#KEYS + 1], 'lock ms', 1)
+
+return eachKey(function(key, index)
+  local entry = read(key)
+  if not (isLocked(entry) and entry.token == ARGV[index]) then
+    return 'not-held'
+  end
+  entry.lockedUntil = now() + lockMs
+  write(key, entry)
+  return 'extended'
+end)
+
+-- Generated from lua/src/extend-lock.lua of redis-breakwater (MIT).

@@ -1,0 +1,210 @@
+-- Like get-or-lock, but an expired value comes back at once, and exactly one caller is told to refresh it.
+--
+-- KEYS     1 to 1,000 entries
+-- ARGV[1]  nonce: any text that is unique to this call. A repeat of the call gets the same grants back
+-- ARGV[2]  lock ms
+-- ARGV[3]  ahead ms (optional): a value with no more freshness left than this counts as expired
+-- Returns  two items for each key: those of get-or-lock, or
+--          stale, the value                 expired, and not this caller's to refresh
+--          refresh, [the value, a token]    expired: use it, and load a new one under the token
+
+local function refuse(message)
+  error({ err = 'ERR ' .. message })
+end
+
+-- An empty argument counts as left out, so that a later one can still be given.
+local function optional(raw)
+  return raw ~= '' and raw or nil
+end
+
+local function text(raw, name)
+  return optional(raw) or refuse(name .. ' is required')
+end
+
+-- The cap, about 31 years in milliseconds, keeps every moment inside a header field.
+local function whole(raw, name, least, most)
+  local number = tonumber(raw or '')
+  most = most or 1e12
+  if not (number and number >= least and number <= most and number % 1 == 0) then
+    refuse(string.format('%s must be a whole number from %.0f to %.0f', name, least, most))
+  end
+  return number
+end
+
+local function expectKeys(least, most)
+  if #KEYS < least or #KEYS > most then
+    refuse('KEYS must hold ' .. (least == most and least or least .. ' to ' .. most) .. ' key(s), not ' .. #KEYS)
+  end
+end
+
+-- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
+local function eachKey(decide)
+  expectKeys(1, 1000)
+  local reply = {}
+  for index, key in ipairs(KEYS) do
+    local ok, word, detail = pcall(decide, key, index)
+    if not ok then
+      word, detail = 'error', type(word) == 'table' and word.err or word
+    end
+    reply[2 * index - 1], reply[2 * index] = word, detail or ''
+  end
+  return reply
+end
+
+-- Some servers pass a large Lua number on as 1e+8, which commands reject.
+local function digits(number)
+  return string.format('%d', number)
+end
+
+-- The server's clock, read at most once a call and only when needed.
+local microseconds
+local function now()
+  if not microseconds then
+    local time = redis.call('TIME')
+    microseconds = time[1] * 1e6 + time[2]
+  end
+  return math.floor(microseconds / 1000)
+end
+
+-- An entry is a bare value, or: magic (3), version (1), kind (1), lock (1), fresh until (11), kept until (11), then,
+-- unless the lock is FREE, locked until (11) and token (30), then the value. Moments are hexadecimal milliseconds.
+local MAGIC, VERSION, HEADER, LEASE = '\0bw', '1', 28, 41
+local NEVER = 0xfffffffffff
+local VALUE, NULL, EMPTY = 'v', 'n', '-'
+local FREE, HELD, AWAITED, BACKOFF = '-', 'h', 'w', 'b'
+
+local function isBare(raw)
+  return string.sub(raw, 1, 3) ~= MAGIC
+end
+
+-- Whatever has run out is dropped here, so that no script has to check twice. An unknown header reads as no entry.
+local function parse(raw)
+  local entry = { kind = EMPTY, lock = FREE }
+  if not raw then
+    return entry
+  elseif isBare(raw) then
+    entry.kind, entry.value = VALUE, raw
+    return entry
+  end
+  local version, kind, lock, freshUntil, keptUntil =
+    string.match(raw, '^...(.)([vn-])([hwb-])(...........)(...........)')
+  freshUntil, keptUntil = tonumber(freshUntil or '', 16), tonumber(keptUntil or '', 16)
+  if not (version == VERSION and freshUntil and keptUntil) then
+    return entry
+  end
+  local length = HEADER
+  if lock ~= FREE then
+    length = HEADER + LEASE
+    local lockedUntil = tonumber(string.sub(raw, HEADER + 1, HEADER + 11), 16)
+    if lockedUntil and lockedUntil > now() then
+      entry.lock, entry.lockedUntil, entry.token = lock, lockedUntil, string.sub(raw, HEADER + 12, length)
+    end
+  end
+  if kind ~= EMPTY and keptUntil > now() then
+    entry.kind, entry.freshUntil, entry.keptUntil = kind, freshUntil, keptUntil
+    entry.value = string.sub(raw, length + 1)
+  end
+  return entry
+end
+
+-- A bare value has no header to ask: it is fresh for as long as its key lives.
+local function freshFor(key, entry)
+  if not entry.freshUntil then
+    local ttl = redis.call('PTTL', key)
+    entry.freshUntil = ttl < 0 and NEVER or now() + ttl
+    entry.keptUntil = entry.freshUntil
+  end
+  return entry.freshUntil - now()
+end
+
+local function read(key)
+  return parse(redis.call('GET', key))
+end
+
+-- The key lives for as long as either its value or its lock does.
+local function write(key, entry)
+  local locked = entry.lock ~= FREE
+  local expiry = math.max(entry.keptUntil or 0, locked and entry.lockedUntil or 0)
+  if expiry <= now() then
+    return redis.call('DEL', key)
+  end
+  local raw = entry.value or ''
+  if locked or entry.kind ~= VALUE or entry.freshUntil ~= entry.keptUntil or not isBare(raw) then
+    local moments = string.format('%011x%011x', entry.freshUntil or 0, entry.keptUntil or 0)
+    local lease = locked and string.format('%011x', entry.lockedUntil) .. entry.token or ''
+    raw = MAGIC .. VERSION .. entry.kind .. entry.lock .. moments .. lease .. raw
+  end
+  if expiry == NEVER then
+    return redis.call('SET', key, raw)
+  end
+  return redis.call('SET', key, raw, 'PX', digits(expiry - now()))
+end
+
+local function isLocked(entry)
+  return entry.lock == HELD or entry.lock == AWAITED
+end
+
+-- A token joins the caller's nonce to the moment of the grant. A repeated call finds its own grant by the first half;
+-- a late copy is granted a different second half, so it cannot revive a token that was revoked.
+local function ownerOf(nonce)
+  return string.sub(redis.sha1hex(nonce), 1, 16)
+end
+
+local function newToken(owner)
+  now()
+  return string.format('%s%014x', owner, microseconds)
+end
+
+local function isOwner(owner, token)
+  return string.sub(token, 1, 16) == owner
+end
+
+local nonce = text(ARGV[1], 'nonce')
+local lockMs = whole(ARGV[2], 'lock ms', 1)
+local aheadMs = whole(optional(ARGV[3]) or 0, 'ahead ms', 0)
+local owner, token
+
+-- Returns a word, its detail, and the old value if the entry has one that is due to be replaced.
+local function readOrLock(key)
+  local raw = redis.call('GET', key)
+  if raw and aheadMs == 0 and isBare(raw) then
+    return 'hit', raw
+  end
+  local entry = parse(raw)
+  if entry.kind == NULL then
+    return 'null'
+  elseif entry.kind == VALUE and freshFor(key, entry) > aheadMs then
+    return 'hit', entry.value
+  end
+  owner = owner or ownerOf(nonce)
+  if entry.lock == FREE then
+    token = token or newToken(owner)
+    entry.lock, entry.lockedUntil, entry.token = HELD, now() + lockMs, token
+    local written, failure = pcall(write, key, entry)
+    if not written then
+      return 'error', type(failure) == 'table' and failure.err or failure, entry.value
+    end
+    return 'acquired', token, entry.value
+  elseif entry.lock == BACKOFF then
+    return 'backoff', entry.lockedUntil - now(), entry.value
+  elseif isOwner(owner, entry.token) then
+    return 'acquired', entry.token, entry.value
+  elseif entry.lock == HELD then
+    -- Asks the holder to publish when it is done. If a full server refuses the note, the waiter still polls.
+    entry.lock = AWAITED
+    pcall(write, key, entry)
+  end
+  return 'wait', entry.lockedUntil - now(), entry.value
+end
+
+return eachKey(function(key)
+  local word, detail, stale = readOrLock(key)
+  if not stale then
+    return word, detail
+  elseif word == 'acquired' then
+    return 'refresh', { stale, detail }
+  end
+  return 'stale', stale
+end)
+
+-- Generated from lua/src/get-with-logical-expiry.lua of redis-breakwater (MIT).

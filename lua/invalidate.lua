@@ -1,0 +1,67 @@
+-- Removes entries, and with them the right of any load in flight to store its value.
+--
+-- KEYS     1 to 1,000 entries
+-- ARGV[1]  channel (optional): told of every key, present or not, since a process may still hold a copy
+-- Returns  two items for each key:
+--          removed, ""
+--          absent, ""
+--          error, the reason
+
+-- One message for a whole call: a JSON array of a word and then the keys. Through pcall, because the writes have
+-- applied by now and must be confirmed even to a user who may not publish.
+local function announce(channel, word, keys)
+  if channel and #keys > 0 then
+    redis.pcall('PUBLISH', channel, cjson.encode({ word, unpack(keys) }))
+  end
+end
+
+local function refuse(message)
+  error({ err = 'ERR ' .. message })
+end
+
+-- An empty argument counts as left out, so that a later one can still be given.
+local function optional(raw)
+  return raw ~= '' and raw or nil
+end
+
+local function text(raw, name)
+  return optional(raw) or refuse(name .. ' is required')
+end
+
+-- The cap, about 31 years in milliseconds, keeps every moment inside a header field.
+local function whole(raw, name, least, most)
+  local number = tonumber(raw or '')
+  most = most or 1e12
+  if not (number and number >= least and number <= most and number % 1 == 0) then
+    refuse(string.format('%s must be a whole number from %.0f to %.0f', name, least, most))
+  end
+  return number
+end
+
+local function expectKeys(least, most)
+  if #KEYS < least or #KEYS > most then
+    refuse('KEYS must hold ' .. (least == most and least or least .. ' to ' .. most) .. ' key(s), not ' .. #KEYS)
+  end
+end
+
+-- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
+local function eachKey(decide)
+  expectKeys(1, 1000)
+  local reply = {}
+  for index, key in ipairs(KEYS) do
+    local ok, word, detail = pcall(decide, key, index)
+    if not ok then
+      word, detail = 'error', type(word) == 'table' and word.err or word
+    end
+    reply[2 * index - 1], reply[2 * index] = word, detail or ''
+  end
+  return reply
+end
+
+local reply = eachKey(function(key)
+  return redis.call('DEL', key) == 1 and 'removed' or 'absent'
+end)
+announce(optional(ARGV[1]), 'changed', KEYS)
+return reply
+
+-- Generated from lua/src/invalidate.lua of redis-breakwater (MIT).

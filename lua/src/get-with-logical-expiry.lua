@@ -1,0 +1,22 @@
+-- Like get-or-lock, but an expired value comes back at once, and exactly one caller is told to refresh it.
+--
+-- KEYS     1 to 1,000 entries
+-- ARGV[1]  nonce: any text that is unique to this call. A repeat of the call gets the same grants back
+-- ARGV[2]  lock ms
+-- ARGV[3]  ahead ms (optional): a value with no more freshness left than this counts as expired
+-- Returns  two items for each key: those of get-or-lock, or
+--          stale, the value                 expired, and not this caller's to refresh
+--          refresh, [the value, a token]    expired: use it, and load a new one under the token
+
+--@include each-key
+--@include read-or-lock
+
+return eachKey(function(key)
+  local word, detail, stale = readOrLock(key)
+  if not stale then
+    return word, detail
+  elseif word == 'acquired' then
+    return 'refresh', { stale, detail }
+  end
+  return 'stale', stale
+end)

@@ -1,0 +1,15 @@
+--@include args
+
+-- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
+local function eachKey(decide)
+  expectKeys(1, 1000)
+  local reply = {}
+  for index, key in ipairs(KEYS) do
+    local ok, word, detail = pcall(decide, key, index)
+    if not ok then
+      word, detail = 'error', type(word) == 'table' and word.err or word
+    end
+    reply[2 * index - 1], reply[2 * index] = word, detail or ''
+  end
+  return reply
+end

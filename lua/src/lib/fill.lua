@@ -1,0 +1,41 @@
+--@include announce
+--@include chance
+--@include each-key
+--@include entry
+
+local function jitterSpan(raw, ttlMs)
+  local jitter = tonumber(optional(raw) or 0.1)
+  if not (jitter and jitter >= 0 and jitter <= 1e12) then
+    refuse('jitter must be a fraction of the ttl below 1, or milliseconds')
+  end
+  return jitter < 1 and jitter * ttlMs or jitter
+end
+
+-- Stores every key, or with a token only while that token holds the lock. contentOf(index) gives token and value.
+local function fill(options, contentOf)
+  local changed, unlocked = {}, {}
+  local reply = eachKey(function(key, index)
+    local token, value = contentOf(index)
+    local old = read(key)
+    if token and not (isLocked(old) and old.token == token) then
+      return 'refused'
+    end
+    local ttl = options.ttlMs + math.floor(chance(key .. options.seed) * (math.floor(options.jitterMs) + 1))
+    write(key, {
+      kind = value and VALUE or NULL,
+      lock = FREE,
+      value = value,
+      freshUntil = now() + ttl,
+      keptUntil = math.min(now() + ttl + options.staleMs, NEVER),
+    })
+    if old.kind ~= EMPTY then
+      changed[#changed + 1] = key
+    elseif old.lock == AWAITED then
+      unlocked[#unlocked + 1] = key
+    end
+    return 'stored', ttl
+  end)
+  announce(options.channel, 'changed', changed)
+  announce(options.channel, 'unlocked', unlocked)
+  return reply
+end

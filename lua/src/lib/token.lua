@@ -1,0 +1,16 @@
+--@include clock
+
+-- A token joins the caller's nonce to the moment of the grant. A repeated call finds its own grant by the first half;
+-- a late copy is granted a different second half, so it cannot revive a token that was revoked.
+local function ownerOf(nonce)
+  return string.sub(redis.sha1hex(nonce), 1, 16)
+end
+
+local function newToken(owner)
+  now()
+  return string.format('%s%014x', owner, microseconds)
+end
+
+local function isOwner(owner, token)
+  return string.sub(token, 1, 16) == owner
+end

@@ -1,0 +1,121 @@
+import { BreakwaterError, ignore } from '../errors'
+import { anyOf, type Connection, type Emitter, listenTo, type Primary, type Value } from './connection'
+import { slotOf } from './slot'
+
+type Command = (...args: (Value | Value[])[]) => Promise<unknown>
+
+interface Commands extends Emitter, Record<'call' | `${'mget' | 'eval' | 'evalsha'}${'' | 'Buffer'}`, Command> {
+  status: string
+}
+
+interface Node extends Commands {
+  isCluster: false
+  options: { keyPrefix?: string; host?: string; port?: number; path?: string }
+  stream?: { cork(): void; uncork(): void }
+  duplicate(overrides: object): Node
+  subscribe(channel: string): Promise<unknown>
+  disconnect(): void
+}
+
+interface Cluster extends Commands {
+  isCluster: true
+  options: { keyPrefix?: string; scaleReads?: unknown }
+  slots: (string[] | undefined)[]
+  nodes(role: 'master'): Node[]
+  refreshSlotsCache(done: (error?: Error | null) => void): void
+}
+
+export type Ioredis = Node | Cluster
+
+const SUBSCRIBER_OPTIONS = {
+  lazyConnect: false,
+  enableOfflineQueue: true,
+  enableReadyCheck: false,
+  enableAutoPipelining: false,
+  retryStrategy: null,
+  sentinelRetryStrategy: null,
+  disconnectTimeout: 0,
+}
+
+function asPrimary(node: Node): Primary {
+  const { path, host, port } = node.options
+  return { address: path ?? `${host}:${port}`, send: (command, ...args) => node.call(command.toLowerCase(), args) }
+}
+
+function slotOwners(cluster: Cluster): string[] {
+  return [...new Set(cluster.slots.flatMap((nodes) => nodes?.[0] ?? []))].sort()
+}
+
+async function clusterPrimaries(cluster: Cluster): Promise<Primary[]> {
+  if (cluster.status !== 'ready') await cluster.call('ping')
+  await new Promise<void>((resolve, reject) =>
+    cluster.refreshSlotsCache((error) => (error ? reject(error) : resolve())),
+  )
+  const connected = cluster.nodes('master').map(asPrimary)
+  return slotOwners(cluster).map((address) => {
+    const primary = connected.find((node) => node.address === address)
+    if (!primary) throw new BreakwaterError('REDIS_UNAVAILABLE', `the primary at ${address} is not connected`)
+    return primary
+  })
+}
+
+/** A node that restarts leaves the client's pool; one that is replaced while frozen only changes the slot map. */
+function onNewOwners(cluster: Cluster, listener: () => void): () => void {
+  let owners = slotOwners(cluster).join()
+  const stopLeaves = listenTo(cluster, ['ready', '-node'], listener)
+  const stopRefreshes = listenTo(cluster, ['refresh'], () => {
+    const before = owners
+    owners = slotOwners(cluster).join()
+    if (owners !== before) listener()
+  })
+  return () => {
+    stopLeaves()
+    stopRefreshes()
+  }
+}
+
+export function overIoredis(redis: Ioredis): Connection {
+  const keyPrefix = String(redis.options.keyPrefix ?? '')
+  const nodes = () => (redis.isCluster ? redis.nodes('master') : [redis])
+  const evaluate: Connection['evaluate'] = (command, script, keys, args, binary) =>
+    redis[binary ? (`${command}Buffer` as const) : command](script, String(keys.length), ...keys, ...args)
+  // Such a client sends MGET to a replica, which may not have seen an invalidation yet. Scripts go to the primary.
+  const readsReplicas = redis.isCluster && redis.options.scaleReads !== 'master'
+
+  return {
+    keyPrefix,
+    isCluster: redis.isCluster,
+    evaluate,
+    mget: (keys, binary) =>
+      (readsReplicas
+        ? evaluate('eval', "return redis.call('MGET', unpack(KEYS))", keys, [], binary)
+        : redis[binary ? 'mgetBuffer' : 'mget'](...keys)) as Promise<(Value | null)[]>,
+    together(send) {
+      const streams = nodes().map((node) => node.stream)
+      for (const stream of streams) stream?.cork()
+      try {
+        return send()
+      } finally {
+        for (const stream of streams) stream?.uncork()
+      }
+    },
+    shardOf: (key) => (redis.isCluster ? (redis.slots[slotOf(keyPrefix + key)]?.[0] ?? '') : ''),
+    refreshShards() {
+      if (redis.isCluster && redis.status === 'ready') redis.refreshSlotsCache(ignore)
+    },
+    primaries: async () => (redis.isCluster ? clusterPrimaries(redis) : [asPrimary(redis)]),
+    isReady: () => redis.status === 'ready' && nodes().length > 0,
+    onReconnect: (listener) => (redis.isCluster ? onNewOwners(redis, listener) : listenTo(redis, ['ready'], listener)),
+    subscribe(channel, onMessage, onClose) {
+      const subscriber = anyOf(nodes()).duplicate(SUBSCRIBER_OPTIONS)
+      subscriber.on('error', ignore)
+      subscriber.on('end', onClose)
+      subscriber.on('message', (_channel, message) => onMessage(message))
+      return {
+        subscribed: subscriber.subscribe(channel),
+        ping: () => subscriber.call('ping'),
+        close: () => subscriber.disconnect(),
+      }
+    },
+  }
+}

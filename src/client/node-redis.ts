@@ -1,0 +1,85 @@
+import { ignore } from '../errors'
+import { anyOf, type Connection, type Emitter, listenTo, type Value } from './connection'
+import { slotOf } from './slot'
+
+interface Client extends Emitter {
+  options?: { keyPrefix?: Value; socket?: { host?: string; port?: number; path?: string } }
+  isReady: boolean
+  sendCommand(command: Value[], options?: object): Promise<unknown>
+  duplicate(overrides: object): Client
+  connect(): Promise<unknown>
+  subscribe(channel: string, listener: (message: string) => void): Promise<unknown>
+  disconnect(): Promise<unknown>
+}
+
+interface Master {
+  address: string
+}
+
+interface Cluster extends Emitter {
+  _options?: { keyPrefix?: Value }
+  isOpen: boolean
+  masters: Master[]
+  slots: ({ master: Master } | undefined)[]
+  nodeClient(node: Master): Client | Promise<Client>
+  sendCommand(firstKey: string, isReadonly: boolean, command: Value[], options?: object): Promise<unknown>
+}
+
+export type NodeRedis = Client | Cluster
+
+// Version 4 reads `returnBuffers`; later ones read `typeMapping`, in which 36 is a bulk string. Both are always given,
+// so that a mapping which the caller set on the client does not change our replies.
+const AS_TEXT = { returnBuffers: false, typeMapping: {} }
+const AS_BUFFERS = { returnBuffers: true, typeMapping: { 36: Buffer } }
+
+export function overNodeRedis(redis: NodeRedis): Connection {
+  const isCluster = 'nodeClient' in redis
+  const keyPrefix = String((isCluster ? redis._options : redis.options)?.keyPrefix ?? '')
+
+  function send(head: string[], keys: string[], args: Value[], binary: boolean) {
+    const prefixed = keyPrefix ? keys.map((key) => keyPrefix + key) : keys
+    const command = [...head, ...prefixed, ...args]
+    const options = binary ? AS_BUFFERS : AS_TEXT
+    return isCluster ? redis.sendCommand(prefixed[0], false, command, options) : redis.sendCommand(command, options)
+  }
+
+  return {
+    keyPrefix,
+    isCluster,
+    evaluate: (command, script, keys, args, binary) => send([command, script, String(keys.length)], keys, args, binary),
+    mget: (keys, binary) => send(['mget'], keys, [], binary) as Promise<(Value | null)[]>,
+    // node-redis gathers a tick's commands into one write by itself, and finds new shards only when it is redirected.
+    together: (issue) => issue(),
+    refreshShards: ignore,
+    shardOf: (key) => (isCluster ? (redis.slots[slotOf(keyPrefix + key)]?.master.address ?? '') : ''),
+    async primaries() {
+      const clients = isCluster ? await Promise.all(redis.masters.map((node) => redis.nodeClient(node))) : [redis]
+      if (clients.length === 0) throw new Error('The cluster client is not connected')
+      return clients.map((client) => {
+        const { path, host = 'localhost', port = 6379 } = client.options?.socket ?? {}
+        return { address: path ?? `${host}:${port}`, send: (...command) => client.sendCommand(command, AS_TEXT) }
+      })
+    },
+    isReady: () => (isCluster ? redis.isOpen && redis.masters.length > 0 : redis.isReady),
+    onReconnect: (listener) => listenTo(redis, isCluster ? ['node-ready', 'node-disconnect'] : ['ready'], listener),
+    subscribe(channel, onMessage, onClose) {
+      let subscriber: Client | undefined
+      let closed = false
+      function close() {
+        closed = true
+        // It throws, or rejects, if the connection has closed by itself.
+        Promise.resolve(subscriber)
+          .then((client) => client?.disconnect())
+          .catch(ignore)
+      }
+      async function open() {
+        const model = isCluster ? await redis.nodeClient(anyOf(redis.masters)) : redis
+        subscriber = model.duplicate({ socket: { ...model.options?.socket, reconnectStrategy: false } })
+        subscriber.on('error', onClose)
+        await subscriber.connect()
+        return closed ? close() : subscriber.subscribe(channel, onMessage)
+      }
+      return { subscribed: open(), ping: async () => subscriber?.sendCommand(['ping']), close }
+    },
+  }
+}

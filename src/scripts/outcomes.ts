@@ -1,0 +1,69 @@
+import type { Value } from '../client/connection'
+import { BreakwaterError } from '../errors'
+import { type Failed, type ScriptName, unexpected } from './runner'
+
+export type Read<V = string> =
+  | { status: 'hit'; value: V }
+  | { status: 'null' }
+  | { status: 'acquired'; token: string }
+  | { status: 'wait'; retryAfter: number }
+  /** Only after some caller passed `backoff` to `compareAndUnlock`. */
+  | { status: 'backoff'; retryAfter: number }
+
+export type LogicalRead<V = string> =
+  Read<V> | { status: 'stale'; value: V } | { status: 'refresh'; value: V; token: string }
+
+/** `ttl` is the time for which the entry stays fresh, jitter included. */
+export type Write = { status: 'stored'; stored: true; ttl: number } | { status: 'refused'; stored: false }
+export type Granted = { status: 'acquired'; token: string }
+export type Unlock = { status: 'released' | 'not-held' }
+export type Extension = { status: 'extended' | 'not-held' }
+export type Removal = { status: 'removed' | 'absent' }
+
+type Outcome = LogicalRead<Value> | Write | Unlock | Extension | Removal | Failed
+
+function decode(script: ScriptName, status: string, detail: unknown): Outcome {
+  switch (status) {
+    case 'hit':
+    case 'stale':
+      return { status, value: detail as Value }
+    case 'acquired':
+      return { status, token: String(detail) }
+    case 'refresh': {
+      const [value, token] = detail as Value[]
+      return { status, value, token: String(token) }
+    }
+    case 'wait':
+    case 'backoff':
+      return { status, retryAfter: Number(detail) }
+    case 'stored':
+      return { status, stored: true, ttl: Number(detail) }
+    case 'refused':
+      return { status, stored: false }
+    case 'null':
+    case 'released':
+    case 'extended':
+    case 'not-held':
+    case 'removed':
+    case 'absent':
+      return { status }
+    case 'error':
+      return { status, error: new BreakwaterError('REDIS_ERROR', `${script}: ${detail}`) }
+    default:
+      throw unexpected(script, status)
+  }
+}
+
+/** Every entry script answers a word and a detail for each key. */
+export function decodeOutcomes<Expected extends Outcome>(script: ScriptName, reply: unknown): (Expected | Failed)[] {
+  const items = reply as unknown[]
+  const outcomes = new Array<Outcome>(items.length / 2)
+  for (let at = 0; at < items.length; at += 2) outcomes[at / 2] = decode(script, String(items[at]), items[at + 1])
+  return outcomes as Expected[]
+}
+
+/** The single form of a batch function throws what the batch form reports. */
+export function only<T extends { status: string }>([outcome]: (T | Failed)[]): T {
+  if ('error' in outcome) throw outcome.error
+  return outcome
+}

@@ -1,0 +1,47 @@
+import type { Value } from '../client/connection'
+import type { Failed, Runner } from './runner'
+
+export type Peek =
+  /** `freshFor` is in ms, and 0 or less for a stale value. It is `Infinity` when the peek was not timed. */
+  | { status: 'found'; value: Value | null; freshFor: number }
+  /** Missing, or not to be judged from outside: get-or-lock decides. */
+  | { status: 'undecided' }
+
+// The only part of the entry's layout that is known outside Lua: where the value begins, and what kind it is.
+const MAGIC = '\0bw'
+const HEADER = 28
+const LEASE = 41
+const UNDECIDED: Peek = { status: 'undecided' }
+
+function open(raw: Value | null, freshFor: number | undefined): Peek {
+  if (raw === null) return UNDECIDED
+  const start = typeof raw === 'string' ? raw : raw.toString('latin1', 0, 6)
+  if (!start.startsWith(MAGIC)) return { status: 'found', value: raw, freshFor: freshFor ?? Infinity }
+  // A null marker lives exactly as long as it is fresh, so it needs no clock.
+  if (start.startsWith('1n-', 3)) return { status: 'found', value: null, freshFor: freshFor ?? Infinity }
+  if (freshFor === undefined || !start.startsWith('1v', 3)) return UNDECIDED
+  return { status: 'found', value: raw.slice(start[5] === '-' ? HEADER : HEADER + LEASE), freshFor }
+}
+
+/**
+ * Reads entries with MGET, taking no lock. A value costs Redis about 2 µs a kilobyte to pass through Lua, and a hit
+ * needs no atomic decision. When `timed`, fresh-for goes just ahead in the same write: whatever MGET then finds is
+ * the value that was timed, or a newer one.
+ */
+export function peek(
+  runner: Runner,
+  keys: readonly string[],
+  timed: boolean,
+  binary: boolean,
+): Promise<(Peek | Failed)[]> {
+  const { connection } = runner
+  const untimed = (batch: string[]) =>
+    connection.mget(batch, binary).then((raws) => raws.map((raw) => open(raw, undefined)))
+  const withTimes = async (batch: string[]) => {
+    const [times, raws] = await Promise.all(
+      connection.together(() => [runner.run('fresh-for', batch, []), connection.mget(batch, binary)] as const),
+    )
+    return (times as unknown[]).map((time, at) => (time === null ? UNDECIDED : open(raws[at], Number(time))))
+  }
+  return runner.inBatches(keys, String, (_, batch) => (timed ? withTimes(batch) : untimed(batch)))
+}

@@ -1,0 +1,128 @@
+import { randomBytes } from 'node:crypto'
+import type { Connection, Value } from '../client/connection'
+import { redisFailure } from '../client/failure'
+import { slotOf } from '../client/slot'
+import { BreakwaterError, ignore, messageOf } from '../errors'
+import { pack } from './pack.generated'
+
+export type ScriptName = keyof typeof pack
+
+/** The outcome, in a batch, for a key that Redis could not serve. */
+export interface Failed {
+  status: 'error'
+  error: BreakwaterError
+}
+
+export const MAX_BATCH = 1000
+/** A call is closed once its values reach this size, so that none blocks the server for long. */
+const MAX_BATCH_BYTES = 1 << 20
+
+const noncePrefix = randomBytes(12).toString('base64url')
+let nonces = 0
+
+export function newNonce(): string {
+  return noncePrefix + nonces++
+}
+
+export function unexpected(script: ScriptName, word: unknown): BreakwaterError {
+  return new BreakwaterError('REDIS_ERROR', `${script} gave the unknown reply '${String(word)}'`)
+}
+
+export function chunks<T>(items: readonly T[], size = MAX_BATCH): T[][] {
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, at) => items.slice(at * size, (at + 1) * size))
+}
+
+const isNoScript = (error: unknown) => messageOf(error).startsWith('NOSCRIPT')
+
+/** Calls the pack's scripts by SHA, in batches that a server will take. */
+export class Runner {
+  private readonly reloads = new Map<string, Promise<unknown>>()
+
+  constructor(readonly connection: Connection) {}
+
+  /** SCRIPT LOAD on every primary. A user who may not run it loses nothing: each script loads on its first call. */
+  async preload(): Promise<void> {
+    const loads = (await this.connection.primaries()).flatMap((primary) =>
+      Object.values(pack).map(({ source }) => primary.send('SCRIPT', 'LOAD', source)),
+    )
+    await Promise.all(loads).catch((error) => {
+      if (!/^(NOPERM|ERR unknown command)/.test(messageOf(error))) throw redisFailure(error)
+    })
+  }
+
+  run(script: ScriptName, keys: string[], args: Value[], binary = false): Promise<unknown> {
+    return this.connection.evaluate('evalsha', pack[script].sha, keys, args, binary).catch(async (error) => {
+      try {
+        if (isNoScript(error)) return await this.reloadAndRun(script, keys, args, binary)
+        throw error
+      } catch (failure) {
+        throw redisFailure(failure)
+      }
+    })
+  }
+
+  /**
+   * Splits items into calls, one slot each in Cluster, and returns the outcomes in the items' order.
+   * A call that fails is the outcome of its own items only.
+   */
+  inBatches<Item, Outcome>(
+    items: readonly Item[],
+    keyOf: (item: Item) => string,
+    call: (items: readonly Item[], keys: string[]) => Promise<Outcome[]>,
+    bytesOf?: (item: Item) => number,
+  ): Promise<(Outcome | Failed)[]> {
+    const send = (batch: readonly Item[]) =>
+      call(batch, batch.map(keyOf)).catch((error): Failed[] =>
+        new Array(batch.length).fill({ status: 'error', error: redisFailure(error) }),
+      )
+    const isOneCall = !this.connection.isCluster && !bytesOf && items.length > 0 && items.length <= MAX_BATCH
+    if (isOneCall || items.length === 1) return send(items)
+
+    const batches = this.split(items, keyOf, bytesOf)
+    const calls = this.connection.together(() => batches.map((indexes) => send(indexes.map((index) => items[index]))))
+    return Promise.all(calls).then((replies) => {
+      const outcomes = new Array<Outcome | Failed>(items.length)
+      batches.forEach((indexes, batch) => {
+        for (let at = 0; at < indexes.length; at++) outcomes[indexes[at]] = replies[batch][at]
+      })
+      return outcomes
+    })
+  }
+
+  private split<Item>(items: readonly Item[], keyOf: (item: Item) => string, bytesOf?: (item: Item) => number) {
+    const { isCluster, keyPrefix } = this.connection
+    const batches: number[][] = []
+    const open = new Map<number, { indexes: number[]; bytes: number }>()
+    items.forEach((item, index) => {
+      const slot = isCluster ? slotOf(keyPrefix + keyOf(item)) : 0
+      let batch = open.get(slot)
+      if (!batch || batch.indexes.length === MAX_BATCH || batch.bytes >= MAX_BATCH_BYTES) {
+        batch = { indexes: [], bytes: 0 }
+        open.set(slot, batch)
+        batches.push(batch.indexes)
+      }
+      batch.indexes.push(index)
+      batch.bytes += bytesOf?.(item) ?? 0
+    })
+    return batches
+  }
+
+  /**
+   * The first call to meet NOSCRIPT sends the source with EVAL, which needs no SCRIPT right and reaches just the node
+   * that lacks it. The other calls in flight wait for that, and try the SHA again.
+   */
+  private async reloadAndRun(script: ScriptName, keys: string[], args: Value[], binary: boolean): Promise<unknown> {
+    const { sha, source } = pack[script]
+    const where = `${script} ${this.connection.shardOf(keys[0])}`
+    const withSource = () => this.connection.evaluate('eval', source, keys, args, binary)
+    const reload = this.reloads.get(where)
+    if (reload) {
+      await reload.catch(ignore)
+      const retry = this.connection.evaluate('evalsha', sha, keys, args, binary)
+      return retry.catch((error) => (isNoScript(error) ? withSource() : Promise.reject(error)))
+    }
+    const reply = withSource()
+    this.reloads.set(where, reply)
+    return reply.finally(() => this.reloads.delete(where))
+  }
+}

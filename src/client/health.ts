@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import { BreakwaterError } from '../errors'
+import { pause } from '../timers'
 import type { Connection } from './connection'
 import { AbandonedCall, redisFailure } from './failure'
 
@@ -40,6 +40,10 @@ export class Health {
         this.watch(keys[0], () => unwatched.evaluate(command, script, keys, args, binary)),
     }
     this.watchdog = setInterval(() => this.turn(), Math.max(1, timeoutMs / TURNS)).unref()
+  }
+
+  get isAnyDown(): boolean {
+    return this.shardsDown > 0
   }
 
   isDown(key: string): boolean {
@@ -119,8 +123,9 @@ export class Health {
     // A frozen node redirects nobody, so the client would never learn that a replica has taken its slots.
     const refresh = setInterval(() => (this.closed ? clearInterval(refresh) : this.unwatched.refreshShards()), 1000)
     refresh.unref()
-    while (!this.closed && !(await this.answers(shard.key))) await sleep(PROBE_MS, undefined, { ref: false })
+    while (!this.closed && !(await this.answers(shard.key))) await pause(PROBE_MS)
     clearInterval(refresh)
+    if (this.closed) return
     shard.outage = undefined
     this.shardsDown--
     this.onChange(undefined)

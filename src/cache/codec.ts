@@ -1,0 +1,139 @@
+import { types } from 'node:util'
+import { BreakwaterError } from '../errors'
+
+// Plain JSON is stored as it is. Anything else is `~[tree, marks]`: the tree is JSON, and each mark names a type and
+// the path to revive, innermost first. Decoding is one JSON.parse and a step for each mark, and the stored form does
+// not move with a library's releases.
+const MARKED = '~'
+const MAX_DEPTH = 500
+
+type Step = string | number
+type Mark = [type: string, ...path: Step[]]
+type Tree = Record<Step, unknown>
+
+const REVIVE: Record<string, (flat: never) => unknown> = {
+  Date: (time: number | null) => new Date(time ?? Number.NaN),
+  bigint: BigInt,
+  number: Number,
+  undefined: () => undefined,
+  Buffer: (base64: string) => Buffer.from(base64, 'base64'),
+  Uint8Array: (base64: string) => new Uint8Array(Buffer.from(base64, 'base64')),
+  Map: (entries: [unknown, unknown][]) => new Map(entries),
+  Set: (items: unknown[]) => new Set(items),
+}
+
+class Flattener {
+  readonly marks: Mark[] = []
+  private readonly path: Step[] = []
+  private readonly ancestors: object[] = []
+
+  flatten(value: unknown): unknown {
+    switch (typeof value) {
+      case 'string':
+      case 'boolean':
+        return value
+      case 'number':
+        if (Object.is(value, -0)) return this.mark('number', '-0')
+        return Number.isFinite(value) ? value : this.mark('number', String(value))
+      case 'bigint':
+        return this.mark('bigint', String(value))
+      case 'undefined':
+        return this.mark('undefined', null)
+      case 'object': {
+        if (value === null) return null
+        if (this.ancestors.includes(value)) this.refuse('refers to an object that contains it')
+        if (this.ancestors.push(value) > MAX_DEPTH) this.refuse(`is nested more than ${MAX_DEPTH} deep`)
+        const flat = this.flattenObject(value)
+        this.ancestors.pop()
+        return flat
+      }
+      default:
+        return this.refuse(`is a ${typeof value}`)
+    }
+  }
+
+  private flattenObject(value: object): unknown {
+    // By name, since a test runner's sandbox has classes of its own. A subclass has another name, and is refused.
+    const prototype = Object.getPrototypeOf(value)
+    const kind: string = prototype === null ? 'Object' : prototype.constructor?.name
+    if (kind === 'Array' && Array.isArray(value)) return this.flattenItems(value)
+    if (kind === 'Date' && types.isDate(value)) return this.mark(kind, value.getTime())
+    if ((kind === 'Map' && types.isMap(value)) || (kind === 'Set' && types.isSet(value))) {
+      return this.mark(kind, this.flattenItems([...value]))
+    }
+    if ((kind === 'Buffer' || kind === 'Uint8Array') && types.isUint8Array(value)) {
+      return this.mark(kind, Buffer.from(value).toString('base64'))
+    }
+    if (kind !== 'Object') this.refuse(`is an instance of ${kind}`)
+    if (prototype !== null && Object.getPrototypeOf(prototype) !== null) this.refuse('inherits from another object')
+    for (const symbol of Object.getOwnPropertySymbols(value)) {
+      if (Object.prototype.propertyIsEnumerable.call(value, symbol)) this.refuse(`has the key ${String(symbol)}`)
+    }
+    let flat = value as Tree
+    for (const name of Object.keys(value)) {
+      const child = (value as Tree)[name]
+      const flatChild = this.flattenChild(name, child)
+      if (Object.is(flatChild, child)) continue
+      if (flat === value) flat = { ...value }
+      flat[name] = flatChild
+    }
+    return flat
+  }
+
+  private flattenItems(items: unknown[]): unknown[] {
+    let flat = items
+    for (let index = 0; index < items.length; index++) {
+      const flatItem = this.flattenChild(index, items[index])
+      if (Object.is(flatItem, items[index])) continue
+      if (flat === items) flat = [...items]
+      flat[index] = flatItem
+    }
+    return flat
+  }
+
+  private flattenChild(step: Step, child: unknown): unknown {
+    this.path.push(step)
+    const flat = this.flatten(child)
+    this.path.pop()
+    return flat
+  }
+
+  private mark(type: string, flat: unknown): unknown {
+    this.marks.push([type, ...this.path])
+    return flat
+  }
+
+  private refuse(reason: string): never {
+    const where = this.path.map((step) => (typeof step === 'number' ? `[${step}]` : `.${step}`)).join('')
+    const advice = 'Return plain data from the loader, or give the cache a codec'
+    throw new BreakwaterError('CODEC_ERROR', `value${where} ${reason}, which cannot be stored. ${advice}`)
+  }
+}
+
+export function encode(value: unknown): string {
+  const flattener = new Flattener()
+  const tree = flattener.flatten(value)
+  return flattener.marks.length === 0 ? JSON.stringify(tree) : MARKED + JSON.stringify([tree, flattener.marks])
+}
+
+export function isPlainJson(stored: string): boolean {
+  return stored[0] !== MARKED
+}
+
+export function decode(stored: string): unknown {
+  if (isPlainJson(stored)) return JSON.parse(stored)
+  const root = JSON.parse(stored.slice(1))
+  for (const mark of root[1] as Mark[]) {
+    let parent: Tree = root
+    let step: Step = 0
+    for (let at = 1; at < mark.length; at++) {
+      parent = parent[step] as Tree
+      step = mark[at]
+      // A damaged entry must not reach a prototype.
+      if (!Object.hasOwn(parent, step)) throw new SyntaxError(`The entry marks '${step}', which it does not hold`)
+    }
+    if (!Object.hasOwn(REVIVE, mark[0])) throw new SyntaxError(`The entry marks the unknown type '${mark[0]}'`)
+    parent[step] = REVIVE[mark[0]](parent[step] as never)
+  }
+  return root[0]
+}

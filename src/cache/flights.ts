@@ -1,0 +1,103 @@
+import { LRUCache } from 'lru-cache'
+import type { Stamp } from '../defences/local-tier'
+import { Origin } from '../defences/origin'
+import type { BreakwaterError } from '../errors'
+import type { EventMap } from '../observe/events'
+import { BACKOFF_MS, Flight, type Waiter } from './flight'
+import { Leases } from './leases'
+import { Loading } from './loading'
+import type { Parts } from './shared'
+import type { Opener, Stored } from './values'
+
+/** A cache's flights, at most one for each key, and what they have in common. */
+export class Flights<Id, V> {
+  readonly origin: Origin<Flight<Id, V>>
+  readonly leases: Leases
+  /** The back-off of keys that were loaded without a lock, and so have none in Redis. */
+  readonly failedLately = new LRUCache<string, true>({ max: 1000, ttl: BACKOFF_MS })
+  private readonly byKey = new Map<string, Flight<Id, V>>()
+  private readonly loading: Loading<Id, V>
+  private onIdle: (() => void) | undefined
+
+  constructor(
+    readonly parts: Parts<Id, V>,
+    /** The reason, if this key's entry in Redis may be one that this process has invalidated. */
+    readonly unconfirmed: (key: string) => BreakwaterError | undefined,
+  ) {
+    const { shared, settings, store } = parts
+    this.loading = new Loading(parts)
+    this.leases = new Leases(store, settings.lockTtlMs, (error) => this.report('renew', undefined, error))
+    this.origin = new Origin({
+      concurrency: shared.concurrency,
+      budget: shared.budget,
+      queueMs: settings.loadTimeoutMs,
+      call: (flights) => {
+        for (const flight of flights) flight.coverWaiters()
+        return this.loading.call(flights)
+      },
+      onBreaker: (state) => shared.events.emit.breaker?.({ cache: settings.name, state }),
+    })
+  }
+
+  get(key: string): Flight<Id, V> | undefined {
+    return this.byKey.size === 0 ? undefined : this.byKey.get(key)
+  }
+
+  /** With `aheadMs`, a value that has no more freshness left than that is loaded again. */
+  join(key: string, waiter: Waiter<Id, V>, aheadMs = 0): void {
+    let flight = this.byKey.get(key)
+    if (!flight) {
+      flight = new Flight(this, key, waiter, aheadMs)
+      this.byKey.set(key, flight)
+      void flight.run(() => {
+        this.byKey.delete(key)
+        if (this.byKey.size === 0) this.onIdle?.()
+      })
+    }
+    flight.join(waiter)
+  }
+
+  wakeAll(hasChanged: boolean): void {
+    for (const flight of this.byKey.values()) flight.wake(hasChanged)
+  }
+
+  /** Resolves once every flight has ended and has given up its lock. */
+  async close(reason: BreakwaterError): Promise<void> {
+    this.origin.close(reason)
+    this.loading.abortAll(reason)
+    this.wakeAll(false)
+    if (this.byKey.size === 0) return
+    await new Promise<void>((resolve) => {
+      this.onIdle = resolve
+    })
+  }
+
+  isReadable(key: string, stored: Stored): boolean {
+    try {
+      this.parts.values.decode(stored)
+      return true
+    } catch (error) {
+      this.report('decode', key, error)
+      return false
+    }
+  }
+
+  keepLocally(key: string, stored: Stored, stamp: Stamp | undefined, freshForMs: number): Opener<V> | undefined {
+    const { local, values, settings } = this.parts
+    if (!local || !stamp) return undefined
+    const copy = values.share(stored)
+    // A copy ends where refreshAhead begins, so that a key which is only read locally still gets refreshed.
+    local.put(key, copy, stamp, stored === null ? freshForMs : freshForMs - settings.aheadMs)
+    return copy
+  }
+
+  noteRefusedFill(key: string): void {
+    const { shared, settings, reporter } = this.parts
+    reporter.counters.refusedFills++
+    shared.events.emit.refusedFill?.({ cache: settings.name, key })
+  }
+
+  report(during: EventMap['error']['during'], key: string | undefined, error: unknown): void {
+    this.parts.shared.events.emit.error?.({ cache: this.parts.settings.name, key, during, error })
+  }
+}

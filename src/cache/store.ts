@@ -1,0 +1,120 @@
+import { batched } from '../batcher'
+import type { Value } from '../client/connection'
+import { hasCode } from '../errors'
+import type { Lock } from '../scripts/entries'
+import type { Read, Write } from '../scripts/outcomes'
+import { peek } from '../scripts/peek'
+import type { Failed } from '../scripts/runner'
+import type { Settings } from './options'
+import type { Shared } from './shared'
+import type { Stored } from './values'
+
+type StoreSettings = Omit<Settings<never, unknown>, 'codec'> & { codec?: object }
+
+/** Keeps one batcher for each value of an argument that a whole call has to share. */
+function byArgument<T>(create: (argument: number) => T): (argument: number) => T {
+  const created = new Map<number, T>()
+  return (argument) => {
+    if (!created.has(argument)) created.set(argument, create(argument))
+    return created.get(argument) as T
+  }
+}
+
+/** One cache's entries in Redis. Keys are given without the cache's prefix, and a tick's calls travel together. */
+export class Store {
+  readonly keyStart: string
+  private readonly isTimed: boolean
+  private readonly binary: boolean
+  private readonly locker
+  private readonly unlocker
+  private readonly fillValue
+  private readonly fillNull
+
+  constructor(
+    private readonly shared: Shared,
+    private readonly settings: StoreSettings,
+  ) {
+    const { scripts, channel } = shared
+    const { ttlMs, jitter, nullTtlMs, nullJitter, lockTtlMs: lockTtl } = settings
+    const staleFor = Math.max(settings.revalidateMs, settings.staleIfErrorMs)
+    const binary = settings.codec !== undefined
+    this.binary = binary
+    this.keyStart = `${shared.prefix}${settings.name}:`
+    this.isTimed = staleFor > 0 || settings.aheadMs > 0 || settings.local !== undefined
+    this.locker = byArgument((refreshAhead) =>
+      batched((keys: string[]) => scripts.getOrLockMany(keys, { lockTtl, refreshAhead, binary })),
+    )
+    this.unlocker = byArgument((backoff) =>
+      batched((locks: Lock[]) => scripts.compareAndUnlockMany(locks, { backoff, channel })),
+    )
+    this.fillValue = batched((fills: (Lock & { value: Value })[]) =>
+      scripts.setWithJitterMany(fills, { ttl: ttlMs, jitter, staleFor, channel }),
+    )
+    this.fillNull = batched((locks: Lock[]) =>
+      scripts.setNullMarkerMany(locks, { ttl: nullTtlMs, jitter: nullJitter, channel }),
+    )
+  }
+
+  isDown(key: string): boolean {
+    return this.shared.health.isDown(this.keyStart + key)
+  }
+
+  peek(keys: string[], timed = this.isTimed) {
+    return peek(this.shared.runner, this.inRedis(keys), timed, this.binary)
+  }
+
+  getOrLock(key: string, aheadMs: number): Promise<Read<Value> | Failed> {
+    return this.locker(aheadMs)(this.keyStart + key)
+  }
+
+  takeLocks(keys: string[]) {
+    const { scripts, channel } = this.shared
+    return scripts.takeLockMany(this.inRedis(keys), { lockTtl: this.settings.lockTtlMs, channel })
+  }
+
+  extendLocks(locks: Lock[]) {
+    const inRedis = locks.map(({ key, token }) => ({ key: this.keyStart + key, token }))
+    return this.shared.scripts.extendLockMany(inRedis, { lockTtl: this.settings.lockTtlMs })
+  }
+
+  unlock(key: string, token: string, backoffMs = 0): Promise<unknown> {
+    return this.unlocker(backoffMs)({ key: this.keyStart + key, token })
+  }
+
+  fill(key: string, token: string, value: Stored): Promise<Write | Failed> {
+    return value === null
+      ? this.fillNull({ key: this.keyStart + key, token })
+      : this.fillValue({ key: this.keyStart + key, token, value })
+  }
+
+  invalidate(keys: string[]) {
+    return this.shared.scripts.invalidateMany(this.inRedis(keys), { channel: this.shared.channel })
+  }
+
+  /** A load in flight has a key too, its lock, and SCAN returns every key that exists throughout. */
+  async clear(): Promise<void> {
+    const { health, scripts, channel } = this.shared
+    const { keyPrefix } = health.connection
+    const start = keyPrefix + this.keyStart
+    const pattern = `${start.replace(/[\\*?[\]]/g, '\\$&')}*`
+    const primaries = await health.limit(health.connection.primaries())
+    for (const primary of primaries) {
+      let cursor = '0'
+      do {
+        const page = await health.limit(primary.send('SCAN', cursor, 'MATCH', pattern, 'COUNT', '1000'))
+        const [next, found] = page as [string, string[]]
+        const outcomes = await scripts.invalidateMany(found.map((key) => key.slice(keyPrefix.length)))
+        for (const outcome of outcomes) if (outcome.status === 'error') throw outcome.error
+        cursor = next
+      } while (cursor !== '0')
+    }
+    await health.limit(primaries[0].send('PUBLISH', channel, JSON.stringify(['cleared', start]))).catch((error) => {
+      // Like the scripts, a user who may not publish still gets its deletes confirmed.
+      if (!hasCode(error, 'REDIS_ERROR')) throw error
+    })
+  }
+
+  private inRedis(keys: string[]): string[] {
+    return keys.map((key) => this.keyStart + key)
+  }
+}

@@ -1,0 +1,179 @@
+import { batched } from '../batcher'
+import { redisFailure } from '../client/failure'
+import { BreakwaterError, ignore, messageOf } from '../errors'
+import type { Granted, Removal } from '../scripts/outcomes'
+import type { Failed } from '../scripts/runner'
+import type { Parts } from './shared'
+import { Unconfirmed } from './unconfirmed'
+import { oversize, type Stored } from './values'
+
+function notConfirmed(what: string, cause: unknown): BreakwaterError {
+  const message = `Redis did not confirm the invalidation of ${what}; it will be retried. ${messageOf(cause)}`
+  return new BreakwaterError('INVALIDATION_UNCONFIRMED', message, cause)
+}
+
+function failuresOf(keys: string[], outcomes: (Granted | Removal | Failed)[]): Map<string, unknown> {
+  const failures = new Map<string, unknown>()
+  outcomes.forEach((outcome, at) => {
+    if (outcome.status === 'error') failures.set(keys[at], outcome.error)
+  })
+  return failures
+}
+
+/** The write path: `invalidate`, `set` and `clear`. */
+export class Writer<Id, V> {
+  readonly unconfirmed: Unconfirmed
+  private readonly invalidateOne = batched((keys: string[]) => this.invalidateBatch(keys))
+  private readonly takeLock = batched((keys: string[]) => this.revokeOrRetry(keys, this.parts.store.takeLocks(keys)))
+  /** The latest `set` of each key that is still on its way. Any later write here takes its turn away. */
+  private readonly setting = new Map<string, object>()
+  private readonly secondDeletes = new Map<NodeJS.Timeout, () => Promise<unknown>>()
+  private running = 0
+  private onIdle: (() => void) | undefined
+
+  constructor(
+    private readonly parts: Parts<Id, V>,
+    /** Drops what this process holds for a key, or for every key. */
+    private readonly forget: (key?: string) => void,
+  ) {
+    const { store, shared } = parts
+    this.unconfirmed = new Unconfirmed(
+      {
+        invalidate: async (keys) => failuresOf(keys, await this.revoke(keys, store.invalidate(keys))),
+        clear: () => this.clearRedis(),
+        isDown: (key) => store.isDown(key),
+      },
+      shared.closing,
+    )
+  }
+
+  async invalidate(keys: string[]): Promise<void> {
+    for (const key of keys) this.begin(key)
+    this.running++
+    const outcomes = keys.length === 1 ? [await this.invalidateOne(keys[0])] : await this.invalidateBatch(keys)
+    this.end()
+    const at = outcomes.findIndex(({ status }) => status === 'error')
+    if (at >= 0) throw notConfirmed(this.describe(keys[at]), (outcomes[at] as Failed).error)
+  }
+
+  async set(key: string, value: V | null): Promise<void> {
+    const { store, values, shared, settings } = this.parts
+    let stored: Stored
+    try {
+      stored = values.encode(value)
+    } catch (error) {
+      // The row has changed whether or not its value can be stored.
+      await this.invalidate([key])
+      throw error
+    }
+    const tooLarge = oversize(stored)
+    if (tooLarge) {
+      shared.events.emit.error?.({ cache: settings.name, key, during: 'fill', error: tooLarge })
+      return this.invalidate([key])
+    }
+
+    const turn = {}
+    this.begin(key)
+    this.setting.set(key, turn)
+    this.running++
+    const lock = await this.takeLock(key)
+    const isLatest = this.setting.get(key) === turn
+    if (isLatest) this.setting.delete(key)
+    // Sets of one batch share a token, so one that was overtaken must leave the lock to the set that overtook it.
+    const fill = lock.status === 'acquired' && isLatest ? await store.fill(key, lock.token, stored) : undefined
+    if (fill?.status === 'error' && lock.status === 'acquired') {
+      shared.events.emit.error?.({ cache: settings.name, key, during: 'fill', error: fill.error })
+      await store.unlock(key, lock.token)
+    }
+    if (fill?.status !== 'stored') this.deleteAgain(() => this.revokeOrRetry([key], store.invalidate([key])))
+    this.end()
+    if (lock.status === 'error') throw notConfirmed(this.describe(key), lock.error)
+  }
+
+  async clear(): Promise<void> {
+    this.setting.clear()
+    this.running++
+    this.deleteAgain(() => this.clearOrRetry().catch(ignore))
+    await this.clearOrRetry().finally(() => this.end())
+  }
+
+  /** Makes a last attempt at everything outstanding, and returns the Redis keys that are still in doubt. */
+  async close(): Promise<string[]> {
+    if (this.running > 0) {
+      await new Promise<void>((resolve) => {
+        this.onIdle = resolve
+      })
+    }
+    for (const timer of this.secondDeletes.keys()) clearTimeout(timer)
+    await Promise.all([...this.secondDeletes.values()].map((run) => run()))
+    await this.unconfirmed.retry()
+    return this.unconfirmed.list().map((key) => this.parts.store.keyStart + key)
+  }
+
+  private begin(key: string): void {
+    this.parts.reporter.counters.invalidations++
+    if (this.setting.size > 0) this.setting.delete(key)
+    this.forget(key)
+  }
+
+  private end(): void {
+    if (--this.running === 0) this.onIdle?.()
+  }
+
+  private describe(key: string): string {
+    return `'${this.parts.settings.name}:${key}'`
+  }
+
+  private invalidateBatch(keys: string[]) {
+    const send = () => this.revokeOrRetry(keys, this.parts.store.invalidate(keys))
+    this.deleteAgain(send)
+    return send()
+  }
+
+  private async revokeOrRetry<T extends Granted | Removal>(keys: string[], deleting: Promise<(T | Failed)[]>) {
+    const outcomes = await this.revoke(keys, deleting)
+    const failures = failuresOf(keys, outcomes)
+    if (failures.size > 0) this.unconfirmed.add(failures.keys())
+    return outcomes
+  }
+
+  /** A key counts as confirmed only once the Bloom filter, too, knows that its row may exist. */
+  private async revoke<T extends Granted | Removal>(keys: string[], deleting: Promise<(T | Failed)[]>) {
+    const adding = this.parts.bloom?.add(keys).then(ignore, redisFailure)
+    const outcomes = await deleting
+    const error = adding && (await adding)
+    // Once more, because a read that was sent just before the delete may have made a copy since.
+    for (const key of keys) this.forget(key)
+    const confirmed = error ? [] : keys.filter((_, at) => outcomes[at].status !== 'error')
+    if (confirmed.length > 0) this.unconfirmed.noteConfirmed(confirmed)
+    return error ? keys.map((): Failed => ({ status: 'error', error })) : outcomes
+  }
+
+  private async clearOrRetry(): Promise<void> {
+    try {
+      await this.clearRedis()
+      this.unconfirmed.noteCleared()
+    } catch (error) {
+      this.unconfirmed.addEverything()
+      this.forget()
+      throw notConfirmed(`all of '${this.parts.settings.name}'`, error)
+    }
+  }
+
+  private async clearRedis(): Promise<void> {
+    // Anything may have changed, and that includes rows which the filter has never been told of.
+    await this.parts.bloom?.discard()
+    await this.parts.store.clear()
+    this.forget()
+  }
+
+  private deleteAgain(run: () => Promise<unknown>): void {
+    const { againAfterMs } = this.parts.settings
+    if (againAfterMs === undefined) return
+    const timer = setTimeout(() => {
+      this.secondDeletes.delete(timer)
+      void run()
+    }, againAfterMs).unref()
+    this.secondDeletes.set(timer, run)
+  }
+}

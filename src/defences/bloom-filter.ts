@@ -1,0 +1,77 @@
+import { batched } from '../batcher'
+import { ignore } from '../errors'
+import type { BloomState } from '../observe/events'
+import { type BloomInfo, type BloomSize, bloomKeys } from '../scripts/bloom'
+import type { Scripts } from '../scripts/scripts'
+
+export interface BloomSettings extends BloomSize {
+  maxAgeMs: number
+}
+
+const INSPECT_MS = 5000
+/** The fill is an estimate, and a filter at its capacity is not yet over it. */
+const OVER_CAPACITY = 1.05
+/** Small enough that Redis checks one batch while the process handles the last. */
+const CHECK_BATCH = 128
+
+export function filterKey(prefix: string, cache: string): string {
+  return `${prefix}:bloom:{${cache}}`
+}
+
+/** A cache's view of its Bloom filter. Whatever goes wrong, the answer is "maybe". */
+export class BloomFilter {
+  state: BloomState | undefined
+  readonly isAbsent = batched((keys: string[]) => this.check(keys), CHECK_BATCH)
+  private inspectedAt = -Infinity
+
+  constructor(
+    readonly scripts: Scripts,
+    readonly key: string,
+    readonly settings: BloomSettings,
+    private readonly onState: (state: BloomState) => void,
+  ) {}
+
+  async add(keys: string[]): Promise<void> {
+    this.noteUse(await this.scripts.bloomAdd(this.key, keys))
+  }
+
+  /** For when rows may have appeared that nobody added. */
+  async discard(): Promise<void> {
+    for (const outcome of await this.scripts.invalidateMany(bloomKeys(this.key))) {
+      if (outcome.status === 'error') throw outcome.error
+    }
+    this.noteUse(false)
+  }
+
+  async info(): Promise<BloomInfo | null> {
+    this.inspectedAt = performance.now()
+    const info = await this.scripts.bloomInfo(this.key)
+    if (!info) this.enter('not-filtering')
+    else this.enter(info.estimatedIds > info.capacity * OVER_CAPACITY ? 'over-capacity' : 'filtering')
+    return info
+  }
+
+  private async check(keys: string[]): Promise<boolean[]> {
+    try {
+      const answers = await this.scripts.bloomCheck(this.key, keys)
+      this.noteUse(answers[0] !== 'unfiltered')
+      return answers.map((answer) => answer === 'absent')
+    } catch {
+      this.noteUse(false)
+      return keys.map(() => false)
+    }
+  }
+
+  private noteUse(wasUsable: boolean): void {
+    if (!wasUsable) {
+      this.enter('not-filtering')
+      this.inspectedAt = -Infinity
+    } else if (performance.now() - this.inspectedAt > INSPECT_MS) this.info().catch(ignore)
+  }
+
+  private enter(state: BloomState): void {
+    if (state === this.state) return
+    this.state = state
+    this.onState(state)
+  }
+}

@@ -1,0 +1,90 @@
+import { ignore } from '../errors'
+import type { BudgetOptions } from '../scripts/budget'
+import type { Scripts } from '../scripts/scripts'
+
+const HEARTBEAT_MS = 250
+/** A process that never learnt the size of the fleet takes a tenth of the rate. */
+const ASSUMED_FLEET = 10
+/** Longer than the longest wait between reconnections of either client, at its default settings. */
+const LONGEST_RECONNECT_MS = 7000
+/** The pacing of take-budget, for when it cannot be reached. */
+const SPREAD_MS = 1040
+const SAVED_MS = 25
+
+export interface Grant {
+  granted: number
+  retryAfter: number
+}
+
+/** The fleet's rate of loads. Redis keeps it; without Redis each process keeps to its share. */
+export class Budget {
+  private fleet: number | undefined
+  private failingSince: number | undefined
+  /** Until then others may still be spending their shares without Redis, which has not counted them yet. */
+  private waryUntil = 0
+  private nextLocalPermit = 0
+  private beating = false
+  private readonly heartbeat = setInterval(() => this.beat(), HEARTBEAT_MS).unref()
+
+  constructor(
+    private readonly scripts: Scripts,
+    private readonly key: string,
+    private readonly member: string,
+    private readonly perSecond: number,
+  ) {
+    this.beat()
+  }
+
+  /** Loads a second that this process can count on. */
+  get share(): number {
+    return this.perSecond / (this.fleet ?? ASSUMED_FLEET)
+  }
+
+  async take(wanted: number, priority: BudgetOptions['priority']): Promise<Grant> {
+    const { perSecond, member } = this
+    if (this.failingSince !== undefined) this.stayWary(this.failingSince)
+    const leastFleet = performance.now() < this.waryUntil ? (this.fleet ?? ASSUMED_FLEET) : 0
+    try {
+      const permits = await this.scripts.takeBudget(this.key, { perSecond, wanted, member, priority, leastFleet })
+      if (permits.fleet >= leastFleet) this.fleet = permits.fleet
+      this.failingSince = undefined
+      return permits
+    } catch {
+      if (this.failingSince === undefined) {
+        this.failingSince = performance.now()
+        // A random start keeps a fleet that lost Redis together from loading in step.
+        this.nextLocalPermit = this.failingSince + (Math.random() * SPREAD_MS) / this.share
+      }
+      return this.takeOwnShare(wanted)
+    }
+  }
+
+  async close(): Promise<void> {
+    clearInterval(this.heartbeat)
+    const { perSecond, member } = this
+    await this.scripts.takeBudget(this.key, { perSecond, member, wanted: 'leave' }).catch(ignore)
+  }
+
+  /** Clients back off, so the others may take about as long to come back as the outage has lasted. */
+  private stayWary(since: number): void {
+    const now = performance.now()
+    this.waryUntil = now + Math.min(LONGEST_RECONNECT_MS, now - since + 1500)
+  }
+
+  private takeOwnShare(wanted: number): Grant {
+    const now = performance.now()
+    const interval = SPREAD_MS / this.share
+    const due = Math.max(this.nextLocalPermit, now - SAVED_MS)
+    const granted = Math.max(0, Math.min(wanted, Math.floor((now - due) / interval) + 1))
+    this.nextLocalPermit = due + granted * interval
+    return { granted, retryAfter: this.nextLocalPermit - now }
+  }
+
+  private beat(): void {
+    if (this.beating) return
+    this.beating = true
+    void this.take(0, 'live').then(() => {
+      this.beating = false
+    })
+  }
+}

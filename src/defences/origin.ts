@@ -1,0 +1,195 @@
+import { BrokenCircuitError, CircuitState, circuitBreaker, handleWhen, SamplingBreaker } from 'cockatiel'
+import Denque from 'denque'
+import { BreakwaterError, hasCode } from '../errors'
+import type { BreakerState } from '../observe/events'
+import { pause } from '../timers'
+import type { Budget } from './budget'
+import { Slots } from './slots'
+
+/** The most loads that one cache queues in one process. */
+export const MAX_QUEUE = 100_000
+const MAX_GROUP = 1000
+/** A queued background load holds its key's lock, and a live get in another process may be waiting behind it. */
+const BACKGROUND_PATIENCE_MS = 2000
+
+export interface Job {
+  /** No live get is waiting for it. Call `promote` when that changes. */
+  readonly isBackground: boolean
+  /** It can share one call of the loader with others. */
+  readonly isGroupable: boolean
+  /** Asked as it leaves the queue. An unwanted job is dropped, and costs no permit. */
+  isWanted(queuedMs: number): boolean
+}
+
+export interface Ticket<J> {
+  readonly job: J
+  readonly queuedAt: number
+  isQueued: boolean
+  resolve(result: unknown): void
+  reject(error: unknown): void
+}
+
+export interface OriginOptions<J> {
+  concurrency: number
+  budget: Budget | undefined
+  /** With a rate, the queue holds no more than can start in this time. */
+  queueMs: number
+  /** Calls the loader, and answers for each job in order. */
+  call(jobs: J[]): Promise<unknown[]>
+  onBreaker(state: BreakerState): void
+}
+
+export const DROPPED = Symbol('dropped')
+
+/** We turned the load away, so it says nothing about the origin's health. */
+export function isRefusal(error: unknown): boolean {
+  return hasCode(error, 'ORIGIN_BUSY') || hasCode(error, 'BREAKER_OPEN') || hasCode(error, 'CLOSED')
+}
+
+/** The one door to a cache's origin: a bounded queue, then the fleet's rate, a bulkhead and a breaker. */
+export class Origin<J extends Job> {
+  readonly slots: Slots
+  breakerState: BreakerState = 'closed'
+  queued = 0
+  private readonly live = new Denque<Ticket<J>>()
+  private readonly background = new Denque<Ticket<J>>()
+  private pumping = false
+  private closedBy: BreakwaterError | undefined
+  // Twenty loads in five seconds are needed to open it: one bad key, backed off, cannot shut out the others.
+  private readonly breaker = circuitBreaker(
+    handleWhen((error) => !isRefusal(error) && !hasCode(error, 'CODEC_ERROR')),
+    { halfOpenAfter: 1000, breaker: new SamplingBreaker({ threshold: 0.5, duration: 5000, minimumRps: 4 }) },
+  )
+
+  constructor(private readonly options: OriginOptions<J>) {
+    this.slots = new Slots(options.concurrency, () => this.wake())
+    this.breaker.onStateChange((state) => {
+      this.breakerState = state === CircuitState.Closed ? 'closed' : state === CircuitState.Open ? 'open' : 'half-open'
+      options.onBreaker(this.breakerState)
+    })
+  }
+
+  /** Settles the ticket with the loader's result or error, with a refusal, or with DROPPED. */
+  submit(ticket: Ticket<J>): void {
+    const { budget, queueMs } = this.options
+    const { isBackground, isGroupable } = ticket.job
+    const byRate = budget && !isGroupable ? Math.max(this.slots.limit, (budget.share * queueMs) / 1000) : Infinity
+    const ahead = isBackground ? this.queued : this.live.length
+    if (this.closedBy || ahead >= Math.min(MAX_QUEUE, byRate)) {
+      ticket.reject(
+        this.closedBy ?? new BreakwaterError('ORIGIN_BUSY', `${ahead} loads are already queued for the origin`),
+      )
+      return
+    }
+    ticket.isQueued = true
+    this.queued++
+    ;(isBackground ? this.background : this.live).push(ticket)
+    this.wake()
+  }
+
+  /** It stays in the background lane too, where it is passed over once it has left. */
+  promote(ticket: Ticket<J>): void {
+    if (!ticket.isQueued) return
+    this.live.push(ticket)
+    this.wake()
+  }
+
+  /** Call it now and then: while every slot is stuck, nothing else looks at the queue. */
+  wake(): void {
+    if (this.pumping || this.queued === 0) return
+    this.pumping = true
+    // Not at once, so that the misses of one reply are all queued and can share a call.
+    process.nextTick(() => void this.pump())
+  }
+
+  close(error: BreakwaterError): void {
+    this.closedBy = error
+    for (const ticket of [...this.live.toArray(), ...this.background.toArray()]) {
+      if (this.leave(ticket)) ticket.reject(error)
+    }
+  }
+
+  private async pump(): Promise<void> {
+    const { budget } = this.options
+    for (let lane = this.nextLane(); lane; lane = this.nextLane()) {
+      const wanted = Math.min(this.room(lane), lane.peekFront()?.job.isGroupable ? 1 : lane.length)
+      if (wanted <= 0) break
+      const priority = lane === this.live ? 'live' : 'background'
+      const { granted, retryAfter } = budget ? await budget.take(wanted, priority) : { granted: wanted, retryAfter: 0 }
+      for (let permits = granted; permits > 0; permits--) {
+        const next = this.nextLane()
+        if (next && this.room(next) > 0) this.start(this.takeGroup(next))
+      }
+      // The random part keeps one cache or process from always asking just ahead of another.
+      if (granted < wanted) await pause(Math.min(Math.max(retryAfter, 4), 50) + Math.random() * 6)
+    }
+    this.pumping = false
+  }
+
+  private room(lane: Denque<Ticket<J>>): number {
+    // One trial load decides for all, and the rest wait here rather than on permits that would go stale.
+    if (this.breakerState === 'half-open') return 0
+    const { limit, taken } = this.slots
+    return (lane === this.live ? limit : Math.ceil(limit / 2)) - taken
+  }
+
+  private nextLane(): Denque<Ticket<J>> | undefined {
+    const hasBackground = this.front(this.background) !== undefined
+    return this.front(this.live) ? this.live : hasBackground ? this.background : undefined
+  }
+
+  /** The first ticket that is still worth running. */
+  private front(lane: Denque<Ticket<J>>): Ticket<J> | undefined {
+    for (let ticket = lane.peekFront(); ticket; lane.shift(), ticket = lane.peekFront()) {
+      if (!ticket.isQueued) continue
+      const queuedMs = performance.now() - ticket.queuedAt
+      const isWanted = ticket.job.isWanted(queuedMs)
+      if (isWanted && !(lane === this.background && queuedMs > BACKGROUND_PATIENCE_MS)) return ticket
+      if (isWanted && !ticket.job.isBackground) continue
+      this.leave(ticket)
+      if (isWanted) ticket.reject(new BreakwaterError('ORIGIN_BUSY', 'A background load gave way to live ones'))
+      else ticket.resolve(DROPPED)
+    }
+    return undefined
+  }
+
+  private takeGroup(lane: Denque<Ticket<J>>): Ticket<J>[] {
+    const group: Ticket<J>[] = []
+    for (let ticket = lane.peekFront(); ticket && group.length < MAX_GROUP; ticket = this.front(lane)) {
+      if (group.length > 0 && !ticket.job.isGroupable) break
+      this.leave(ticket)
+      group.push(ticket)
+      if (!ticket.job.isGroupable) break
+    }
+    return group
+  }
+
+  private leave(ticket: Ticket<J>): boolean {
+    if (!ticket.isQueued) return false
+    ticket.isQueued = false
+    this.queued--
+    return true
+  }
+
+  private start(group: Ticket<J>[]): void {
+    const call = () => this.options.call(group.map(({ job }) => job))
+    this.slots
+      .run(() => this.breaker.execute(call))
+      .then(
+        (results) => {
+          for (let at = 0; at < group.length; at++) group[at].resolve(results[at])
+        },
+        (error) => {
+          const isOpen = error instanceof BrokenCircuitError && this.breakerState !== 'closed'
+          const failure = isOpen ? this.breakerOpen() : error
+          for (const ticket of group) ticket.reject(failure)
+        },
+      )
+  }
+
+  private breakerOpen(): BreakwaterError {
+    const last = this.breaker.lastFailure
+    const cause = last && 'error' in last ? last.error : undefined
+    return new BreakwaterError('BREAKER_OPEN', 'The origin is failing, so loads are refused for now', cause)
+  }
+}

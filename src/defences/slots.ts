@@ -1,0 +1,105 @@
+import { AsyncLocalStorage } from 'node:async_hooks'
+import { setImmediate as nextTurn } from 'node:timers/promises'
+
+/** A loader that waits this long for another cache may be part of a cycle between the two. */
+const CYCLE_MS = 250
+
+interface Slot {
+  readonly owner: Slots
+  readonly followed: boolean
+  /** Its gets that have not settled. */
+  waits: number
+  ended: boolean
+}
+
+// AsyncLocalStorage slows every promise in a Node 20 process, so it is on only while a followed loader runs.
+const running = new AsyncLocalStorage<Slot | undefined>()
+let followedLoaders = 0
+
+/** The slot of the loader that is calling, if that loader is followed. */
+export function callingSlot(): Slot | undefined {
+  return followedLoaders > 0 ? running.getStore() : undefined
+}
+
+/**
+ * A bulkhead that loaders can re-enter. If every slot were held by a loader waiting for a get that is queued behind
+ * it, nothing would move. So the loader that takes the last slot is followed, and gives its slot up while it waits
+ * for a get of its own. Once a cache is seen to read through itself, all its loaders are followed.
+ */
+export class Slots {
+  private readonly held = new Set<Slot>()
+  private readonly resuming: (() => void)[] = []
+  private readsItself = false
+
+  constructor(
+    readonly limit: number,
+    private readonly onFree: () => void,
+  ) {}
+
+  get taken(): number {
+    return this.held.size
+  }
+
+  /** The caller has checked that a slot is free. */
+  async run<T>(load: () => Promise<T>): Promise<T> {
+    const slot = { owner: this, followed: this.readsItself, waits: 0, ended: false }
+    this.held.add(slot)
+    if (!slot.followed && this.taken >= this.limit) {
+      // Quick loaders will have made room by the next turn, and then nobody needs following.
+      await nextTurn()
+      slot.followed = this.readsItself || this.taken >= this.limit
+    }
+    if (slot.followed) followedLoaders++
+    try {
+      // A batch inherits the context of whichever get opened it, which must not pass for this loader's.
+      return await (followedLoaders > 0 ? running.run(slot.followed ? slot : undefined, load) : load())
+    } finally {
+      slot.ended = true
+      this.release(slot)
+      if (slot.followed && --followedLoaders === 0) running.disable()
+    }
+  }
+
+  /** Called on the slots of the cache that a followed loader is reading from. */
+  async lendWhile<T>(slot: Slot, get: Promise<T>): Promise<T> {
+    const { owner } = slot
+    if (slot.ended) return get
+    slot.waits++
+    const timer = owner === this ? undefined : setTimeout(() => owner.release(slot), CYCLE_MS).unref()
+    if (owner === this) {
+      this.followAll()
+      this.release(slot)
+    }
+    try {
+      return await get
+    } finally {
+      clearTimeout(timer)
+      // While another of its gets is pending, taking the slot back could block that get.
+      if (--slot.waits === 0) await owner.retake(slot)
+    }
+  }
+
+  /** The loaders that began unfollowed may all be waiting for gets too, and cannot say so. */
+  private followAll(): void {
+    if (this.readsItself) return
+    this.readsItself = true
+    for (const slot of this.held) if (!slot.followed) this.release(slot)
+  }
+
+  private release(slot: Slot): void {
+    if (!this.held.delete(slot)) return
+    while (this.taken < this.limit && this.resuming.length > 0) this.resuming.pop()?.()
+    this.onFree()
+  }
+
+  private retake(slot: Slot): Promise<void> {
+    return new Promise((resolve) => {
+      const take = () => {
+        if (!slot.ended) this.held.add(slot)
+        resolve()
+      }
+      if (slot.ended || this.held.has(slot) || this.taken < this.limit) take()
+      else this.resuming.push(take)
+    })
+  }
+}

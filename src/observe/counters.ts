@@ -1,0 +1,38 @@
+/** One cache's totals in one process, since it was created. */
+export class Counters {
+  gets = 0
+  /** Gets answered by the local tier, and by a fresh entry in Redis. Null markers count. */
+  localHits = 0
+  redisHits = 0
+  /** Gets that had to wait for a load, here or elsewhere. */
+  misses = 0
+  /** Gets answered `null` by `validate` or by the Bloom filter. */
+  filtered = 0
+  stale = 0
+  fallbacks = 0
+  /** Gets that rejected. */
+  failures = 0
+  /** Calls of `load` or `loadMany`, those that threw or timed out, and their total time. */
+  loads = 0
+  loadErrors = 0
+  loadMs = 0
+  /** Ids for which a load found a row, and found none. */
+  loadedRows = 0
+  loadedNulls = 0
+  /** Loads turned away by a full queue or an open breaker. */
+  refusals = 0
+  refusedFills = 0
+  invalidations = 0
+}
+
+/** Finds the key that most misses are for, if there is one, in constant space (Boyer and Moore's majority vote). */
+export class MissLeader {
+  key = ''
+  /** At least this many of the misses were for `key`. */
+  lead = 0
+
+  count(key: string): void {
+    if (this.lead === 0) this.key = key
+    this.lead += key === this.key ? 1 : -1
+  }
+}

@@ -1,0 +1,42 @@
+import { setTimeout } from 'node:timers/promises'
+
+/** A pause that does not keep the process alive. */
+export function pause(ms: number, signal?: AbortSignal): Promise<void> {
+  return setTimeout(ms, undefined, { ref: false, signal })
+}
+
+export interface Schedule {
+  stop(): void
+}
+
+/**
+ * Runs a task now and then again after each pause, which is drawn from 75% to 125% of `everyMs` so that a fleet's
+ * processes drift apart. It ends when it is stopped or when `closing` aborts.
+ */
+export function repeatRandomly(
+  everyMs: number,
+  closing: AbortSignal,
+  task: (signal: AbortSignal) => Promise<unknown>,
+  onError: (error: unknown) => void,
+): Schedule {
+  const stopped = new AbortController()
+  const signal = AbortSignal.any([closing, stopped.signal])
+  async function loop() {
+    while (!signal.aborted) {
+      await task(signal).catch((error) => signal.aborted || onError(error))
+      await pause(everyMs * (0.75 + Math.random() / 2), signal).catch(() => undefined)
+    }
+  }
+  void loop()
+  return { stop: () => stopped.abort() }
+}
+
+/** Rejects when the signal aborts. The work itself goes on. */
+export function abortable<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = () => reject(signal.reason)
+    if (signal.aborted) abort()
+    signal.addEventListener('abort', abort, { once: true })
+    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort))
+  })
+}

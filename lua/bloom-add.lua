@@ -69,8 +69,9 @@ local function addIds(filter, first)
   end
 end
 
+-- A string, because Redis 6.2 loses the message of an error that is raised as a table.
 local function refuse(message)
-  error({ err = 'ERR ' .. message })
+  error(message, 0)
 end
 
 -- An empty argument counts as left out, so that a later one can still be given.
@@ -112,7 +113,10 @@ local function addTo(key)
   -- A replacement that is still being allocated can be passed over: its builder has not begun to read rows.
   if not (filter and filter.allocated) then
     return false
-  elseif not pcall(addIds, filter, 1) then
+  end
+  -- The bitmap does not grow, but a full server would refuse BITFIELD as a first write. This one changes nothing.
+  redis.pcall('RENAME', key, key)
+  if not pcall(addIds, filter, 1) then
     redis.call('DEL', key)
     return false
   end

@@ -8,8 +8,9 @@
 --          stale, the value                 expired, and not this caller's to refresh
 --          refresh, [the value, a token]    expired: use it, and load a new one under the token
 
+-- A string, because Redis 6.2 loses the message of an error that is raised as a table.
 local function refuse(message)
-  error({ err = 'ERR ' .. message })
+  error(message, 0)
 end
 
 -- An empty argument counts as left out, so that a later one can still be given.
@@ -60,7 +61,10 @@ end
 local microseconds
 local function now()
   if not microseconds then
-    local time = redis.call('TIME')
+    local time = redis.pcall('TIME')
+    if time.err then
+      error('cannot read the clock; an ACL user needs +time: ' .. time.err, 0)
+    end
     microseconds = time[1] * 1e6 + time[2]
   end
   return math.floor(microseconds / 1000)

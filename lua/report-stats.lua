@@ -4,8 +4,9 @@
 -- ARGV[1]  report: JSON
 -- Returns  reported
 
+-- A string, because Redis 6.2 loses the message of an error that is raised as a table.
 local function refuse(message)
-  error({ err = 'ERR ' .. message })
+  error(message, 0)
 end
 
 -- An empty argument counts as left out, so that a later one can still be given.

@@ -17,7 +17,10 @@ local function addTo(key)
   -- A replacement that is still being allocated can be passed over: its builder has not begun to read rows.
   if not (filter and filter.allocated) then
     return false
-  elseif not pcall(addIds, filter, 1) then
+  end
+  -- The bitmap does not grow, but a full server would refuse BITFIELD as a first write. This one changes nothing.
+  redis.pcall('RENAME', key, key)
+  if not pcall(addIds, filter, 1) then
     redis.call('DEL', key)
     return false
   end

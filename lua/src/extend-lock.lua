@@ -21,6 +21,8 @@ return eachKey(function(key, index)
     return 'not-held'
   end
   entry.lockedUntil = now() + lockMs
+  -- Deleting first lets the write through on a full server, where a lapsed lock would start a second load.
+  redis.call('DEL', key)
   write(key, entry)
   return 'extended'
 end)

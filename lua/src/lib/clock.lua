@@ -2,7 +2,10 @@
 local microseconds
 local function now()
   if not microseconds then
-    local time = redis.call('TIME')
+    local time = redis.pcall('TIME')
+    if time.err then
+      error('cannot read the clock; an ACL user needs +time: ' .. time.err, 0)
+    end
     microseconds = time[1] * 1e6 + time[2]
   end
   return math.floor(microseconds / 1000)

@@ -52,11 +52,10 @@ async function clusterPrimaries(cluster: Cluster): Promise<Primary[]> {
     cluster.refreshSlotsCache((error) => (error ? reject(error) : resolve())),
   )
   const connected = cluster.nodes('master').map(asPrimary)
-  return slotOwners(cluster).map((address) => {
-    const primary = connected.find((node) => node.address === address)
-    if (!primary) throw new BreakwaterError('REDIS_UNAVAILABLE', `the primary at ${address} is not connected`)
-    return primary
-  })
+  const missing = slotOwners(cluster).find((address) => !connected.some((node) => node.address === address))
+  if (missing) throw new BreakwaterError('REDIS_UNAVAILABLE', `the primary at ${missing} is not connected`)
+  // Not just the owners: with `stringNumbers`, ioredis 5 leaves a whole range out of its table of slots.
+  return connected
 }
 
 /** A node that restarts leaves the client's pool; one that is replaced while frozen only changes the slot map. */

@@ -42,8 +42,9 @@ export function bloomBytes({ capacity, errorRate }: BloomSize): number {
 }
 
 /** A filter and its replacement. They must share a Cluster slot, so the replacement's name carries the filter's tag. */
-export function bloomKeys(filter: string): [string, string] {
-  return [checkedKey(filter), /^[^{]*\{[^}]+\}/.test(filter) ? `${filter}:next` : `${filter}:next{${filter}}`]
+export function bloomKeys(filter: string, keyPrefix = ''): [string, string] {
+  const stored = keyPrefix + checkedKey(filter)
+  return [filter, /^[^{]*\{[^}]+\}/.test(stored) ? `${filter}:next` : `${filter}:next{${stored}}`]
 }
 
 function oneOf<Word extends string>(script: ScriptName, word: unknown, words: readonly Word[]): Word {
@@ -54,8 +55,10 @@ function oneOf<Word extends string>(script: ScriptName, word: unknown, words: re
 const ANSWERS = ['absent', 'maybe', 'unfiltered'] as const
 
 export function bloomScripts(runner: Runner) {
+  const keysOf = (filter: string) => bloomKeys(filter, runner.connection.keyPrefix)
+
   async function build(filter: string, args: (string | number)[]) {
-    return (await runner.run('bloom-build', bloomKeys(filter), args.map(String))) as string[]
+    return (await runner.run('bloom-build', keysOf(filter), args.map(String))) as string[]
   }
 
   async function step(filter: string, success: string, args: (string | number)[]): Promise<boolean> {
@@ -71,7 +74,7 @@ export function bloomScripts(runner: Runner) {
 
     /** False if there is no filter to take the ids, in which case every id counts as maybe. */
     async bloomAdd(filter: string, ids: readonly string[]): Promise<boolean> {
-      const calls = chunks(ids, BLOOM_BATCH).map((batch) => runner.run('bloom-add', bloomKeys(filter), batch))
+      const calls = chunks(ids, BLOOM_BATCH).map((batch) => runner.run('bloom-add', keysOf(filter), batch))
       return (await Promise.all(calls)).every((word) => oneOf('bloom-add', word, ['added', 'unfiltered']) === 'added')
     },
 

@@ -99,6 +99,8 @@ local function place(member, score)
   return redis.call('ZADD', ranking, string.format('%.6f', score), member)
 end
 
+-- The clock is read before the first write, so that a user who may not read it leaves no key without a TTL.
+now()
 place(SETTINGS, -1 - halfLife)
 if previous ~= halfLife then
   local members = redis.call('ZRANGE', ranking, 1, -1, 'WITHSCORES')
@@ -130,7 +132,6 @@ local function admit(member, count)
   end
 end
 
-now()
 for index = 3, #ARGV, 2 do
   local member, count = ARGV[index], counts[index]
   local score = redis.call('ZSCORE', ranking, member)

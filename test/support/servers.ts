@@ -8,6 +8,7 @@ const SLOTS = 16_384
 const QUICK_SYNC = ['--repl-diskless-sync-delay', '0']
 
 /** Sends one command on a connection of its own. */
+// biome-ignore lint/suspicious/noExplicitAny: a reply has whatever shape its command gives it
 export async function command(server: { port: number }, name: string, ...args: (string | number)[]): Promise<any> {
   const redis = new Redis(server.port, '127.0.0.1', { retryStrategy: null, enableReadyCheck: false, protocol: 2 })
   redis.on('error', () => {}) // the call rejects too

@@ -74,8 +74,10 @@ async function untilInterrupted(work: (signal: AbortSignal) => Promise<void>): P
 function planOf(flags: BenchFlags, signal: AbortSignal): Plan {
   const { trace, size, pipeline, rate } = flags
   const workload = trace === undefined ? syntheticWorkload(flags.keyspace, flags.zipf) : traceWorkload(trace)
-  if (workload.ids.length * size > MAX_BYTES) {
-    throw new Error(`${workload.ids.length} keys of ${size} bytes would store more than 2 GB; lower -d or -r`)
+  const inFlight = flags.clients * pipeline * Math.max(...(flags.tests ?? TESTS).map(({ width }) => width))
+  const values = Math.max(workload.ids.length, inFlight)
+  if (values * size > MAX_BYTES) {
+    throw new Error(`${values} values of ${size} bytes would take more than 2 GB; lower -d, -r, -c or -P`)
   }
   const keys = flags.requests ?? (trace && !flags.duration ? workload.order.length : Infinity)
   const durationMs = flags.duration ?? (keys === Infinity ? DEFAULT_DURATION_MS : Infinity)

@@ -40,6 +40,7 @@ const ONCE_MS = 2000
 const KEEP = { ttl: LONG_MS }
 const LOCK = { lockTtl: 60_000 }
 const HOLD = { lockTtl: LONG_MS }
+const REPORT = JSON.stringify({ padding: 'x'.repeat(256) })
 const TEXTBOOK_UNLOCK = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0"
 
 export function withTextbookUnlock(redis: Client): Client {
@@ -187,5 +188,5 @@ export const TESTS: Test[] = [
   single('take-budget', ({ scripts }, { space }) =>
     scripts.takeBudget(space.single, { perSecond: MAX_PER_SECOND, member: 'bench' }),
   ),
-  single('report-stats', ({ runner }, { space, value }) => runner.run('report-stats', [space.single], [value])),
+  single('report-stats', ({ runner }, { space }) => runner.run('report-stats', [space.single], [REPORT])),
 ].flat()

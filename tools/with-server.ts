@@ -4,9 +4,8 @@ import { ensureServer } from './servers'
 
 try {
   process.env.BREAKWATER_SERVER = ensureServer()
-} catch (error) {
+} catch {
   // The file may have been given an address. If it does need a server, it fails with the install command.
-  console.error((error as Error).message)
 }
 
 // The file takes over this process, so signals and the exit code need no forwarding.

@@ -4,7 +4,9 @@ import { messageOf } from '../errors'
 import { addBench } from './bench/command'
 import { addExport } from './export'
 import { addInstall } from './install'
+import { addLab } from './lab/command'
 import { errorLine } from './terminal'
+import { addWatch } from './watch/command'
 
 const program = new Command('breakwater')
   .description('Redis scripts and a read-through cache that keep a database standing')
@@ -15,6 +17,8 @@ const program = new Command('breakwater')
 addBench(program)
 addInstall(program)
 addExport(program)
+addLab(program)
+addWatch(program)
 
 program.parseAsync().catch((error) => {
   process.stderr.write(errorLine(messageOf(error)))

@@ -1,4 +1,5 @@
 import { Counters, MissLeader } from './counters'
+import type { BloomState } from './events'
 
 /** What one cache did in one process over `ms`. It is stored as JSON in the stream that `statsKey` names. */
 export interface Report {
@@ -8,6 +9,8 @@ export interface Report {
   /** Those that are 0 are left out. */
   counts: Partial<Counters>
   missLeader: { key: string; lead: number }
+  /** An expired filter leaves no key, so this is the only sign in Redis that there should be one. */
+  bloom?: BloomState
 }
 
 const LONGEST_KEY = 200
@@ -29,7 +32,7 @@ export class Reporter {
   ) {}
 
   /** Undefined if nothing has happened: an idle process stays silent. */
-  next(): Report | undefined {
+  next(bloom?: BloomState): Report | undefined {
     const { process, cache, counters, missLeader, reported, reportedAt } = this
     this.reported = { ...counters }
     this.reportedAt = performance.now()
@@ -44,6 +47,7 @@ export class Reporter {
       ms: Math.round(this.reportedAt - reportedAt),
       counts: Object.fromEntries(changes),
       missLeader: { key: missLeader.key.slice(0, LONGEST_KEY), lead: missLeader.lead },
+      bloom,
     }
   }
 }

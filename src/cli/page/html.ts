@@ -1,0 +1,67 @@
+import { createHash } from 'node:crypto'
+import { readFileSync } from 'node:fs'
+import { createRequire } from 'node:module'
+import { SCRIPT } from './script'
+import type { Controls, View } from './view'
+
+const STYLE = `
+body { --page: #f5f6f8; --card: #ffffff; --text: #1b2230; --muted: #5c6678; --line: #e3e6ec;
+  --good: #0a7ea4; --bad: #d9442b; --warn: #b7791f; --plain: #5c6678; color-scheme: light dark;
+  background: var(--page); color: var(--text); font: 15px/1.45 system-ui, sans-serif;
+  max-width: 1240px; margin: 0 auto; padding: 24px }
+@media (prefers-color-scheme: dark) {
+  body { --page: #11151c; --card: #1a202b; --text: #e6e9ef; --muted: #9aa4b5; --line: #2b3341;
+    --good: #45b8dd; --bad: #ff7a61; --warn: #e9b44c; --plain: #9aa4b5 }
+}
+h1 { font-size: 24px; margin: 0 }
+h2 { font-size: 17px; margin: 0 }
+p { margin: 4px 0 0; color: var(--muted); overflow-wrap: anywhere }
+section, #banner, #controls { background: var(--card); border: 1px solid var(--line); border-radius: 10px;
+  padding: 16px 20px; min-width: 0 }
+#banner, #controls, #panels { margin-top: 16px }
+#panels { display: grid; gap: 16px; grid-template-columns: repeat(auto-fit, minmax(min(520px, 100%), 1fr)) }
+.watch section:first-child { grid-column: 1 / -1 }
+#banner { border-left: 6px solid; color: var(--plain) }
+#banner.good { color: var(--good) } #banner.bad { color: var(--bad) } #banner.warn { color: var(--warn) }
+#banner p:first-of-type { color: var(--text) }
+#banner h2::first-letter { text-transform: uppercase }
+header { margin-bottom: 8px }
+.body { overflow-x: auto; font-size: 14px }
+table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; margin: 4px 0 8px }
+th { color: var(--muted); font-weight: 500 }
+th, td { text-align: right; padding: 5px 0 5px 12px; border-bottom: 1px solid var(--line); white-space: nowrap }
+th:first-child, td:first-child { text-align: left; padding-left: 0; white-space: pre }
+#defences { display: grid; gap: 8px 20px; grid-template-columns: repeat(auto-fill, minmax(300px, 1fr)); margin-top: 14px }
+#defences input { margin: 0 8px 0 0; accent-color: var(--good) }
+small { display: block; margin-left: 21px; color: var(--muted) }
+select, button { font: inherit; padding: 6px 14px; margin-left: 8px; border-radius: 6px; border: 1px solid var(--line) }
+button { background: var(--good); color: var(--card); font-weight: 600; cursor: pointer }
+button:disabled { opacity: 0.4; cursor: default }
+#busy { color: var(--warn); margin-top: 12px } #busy:empty { display: none }
+.uplot { font-family: inherit } .u-legend { width: auto } .u-legend th { border: 0 }
+`
+
+const BODY = `<h1 id="title"></h1><p id="intro"></p>
+<div id="controls" hidden>
+<label>Scenario<select id="scenario"></select></label><button id="run">Run</button><div id="defences"></div>
+</div>
+<p id="busy" role="status"></p><div id="banner" hidden></div><main id="panels"></main>`
+
+const uplot = (file: string) => readFileSync(createRequire(__filename).resolve(`uplot/dist/${file}`), 'utf8')
+
+/** A page that needs no other file. Given no view, it follows the one that its server has. */
+export function pageHtml(kind: 'lab' | 'watch', data: { view?: View; controls?: Controls }): string {
+  const script = `${uplot('uPlot.iife.min.js')};${SCRIPT}`
+  const hash = createHash('sha256').update(script).digest('base64')
+  const policy = `default-src 'none'; script-src 'sha256-${hash}'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:`
+  return `<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="${policy}">
+<title>breakwater ${kind}</title><link rel="icon" href="data:,">
+<style>${uplot('uPlot.min.css')}${STYLE}</style>
+<body class="${kind}">${BODY}
+<script id="data" type="application/json">${JSON.stringify(data).replaceAll('<', '\\u003c')}</script>
+<script>${script}</script>
+</html>
+`
+}

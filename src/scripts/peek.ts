@@ -1,11 +1,16 @@
 import type { Value } from '../client/connection'
 import type { Failed, Runner } from './runner'
 
-export type Peek =
-  /** `freshFor` is in ms, and 0 or less for a stale value. It is `Infinity` when the peek was not timed. */
-  | { status: 'found'; value: Value | null; freshFor: number }
-  /** Missing, or not to be judged from outside: get-or-lock decides. */
-  | { status: 'undecided' }
+export interface Found {
+  status: 'found'
+  /** Null for a null marker. */
+  value: Value | null
+  /** In ms, and 0 or less for a stale value. It is `Infinity` when the peek was not timed. */
+  freshFor: number
+}
+
+/** An undecided entry is missing, or cannot be judged from outside: get-or-lock decides. */
+export type Peek = Found | { status: 'undecided' }
 
 // The only part of the entry's layout that is known outside Lua: where the value begins, and what kind it is.
 const MAGIC = '\0bw'

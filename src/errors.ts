@@ -11,6 +11,9 @@ export type ErrorCode =
   | 'VALUE_TOO_LARGE'
   | 'INVALIDATION_UNCONFIRMED'
   | 'REBUILD_LOST'
+  | 'FEED_GAP'
+  | 'FEED_STUCK'
+  | 'UNREADABLE_CHANGE'
   | 'CLOSED'
 
 export class BreakwaterError extends Error {

@@ -1,0 +1,102 @@
+import type { Contender } from './contender'
+import { loadHttp } from './http-load'
+import { Worker } from './processes'
+import type { Round } from './results'
+import { sum, type Target } from './servers'
+import type { Workload } from './workloads'
+
+/** One contender on one workload. */
+export class Entrant {
+  readonly variants: string[]
+  variant: string
+
+  constructor(
+    readonly contender: Contender,
+    readonly workers: Worker[],
+    private readonly workload: Workload,
+    private readonly target: Target,
+  ) {
+    this.variants = contender.variants(workload)
+    this.variant = this.variants[0]
+  }
+
+  async begin(mustFill: boolean): Promise<void> {
+    const { workload, target } = this
+    await this.all((worker) => worker.ask('begin', workload, target.port))
+    // Each variant has a local tier of its own.
+    const unfilled = workload.kind === 'local' ? this.variants : mustFill ? [this.variant] : []
+    for (const variant of unfilled) await this.workers[0].ask('fill', variant)
+    await this.workers[0].ask('checkWrites', this.variant)
+    await this.workers[0].ask('chores', this.variant)
+  }
+
+  /** Warms each variant up, and keeps the one with the best of two short turns. */
+  async chooseVariant(seconds: number): Promise<void> {
+    if (this.workload.kind === 'start') return
+    if (this.workers.some(({ isWarm }) => !isWarm))
+      for (const variant of this.variants) await this.run(variant, seconds * 2)
+    for (const worker of this.workers) worker.isWarm = true
+    let best = 0
+    for (const variant of [...this.variants, ...this.variants.toReversed()]) {
+      const ran = await this.run(variant, seconds / 3)
+      await this.all((worker) => worker.ask('chores', variant))
+      if (ran.calls / ran.seconds <= best) continue
+      best = ran.calls / ran.seconds
+      this.variant = variant
+    }
+  }
+
+  async round(seconds: number): Promise<Round> {
+    if (this.workload.kind === 'start') return this.startUp()
+    const { result: ran, ...cost } = await this.metered(() => this.run(this.variant, seconds))
+    // Most short rounds miss the work that is done once a second. So it is done now, where it cannot land in the next
+    // contender's round, and this round is charged its share.
+    const chores = await this.metered(() => this.all((worker) => worker.ask('chores', this.variant)))
+    const share = seconds < 1 && chores.result[0] !== null ? ran.seconds : 0
+    const perCall = (what: keyof typeof cost) => (cost[what] + share * chores[what]) / ran.calls
+    return {
+      perSecond: ran.calls / (ran.seconds + share * Math.max(...chores.result.map(Number))),
+      clientMicros: perCall('client'),
+      redisMicros: perCall('redis'),
+      commands: perCall('commands'),
+    }
+  }
+
+  async end(): Promise<void> {
+    await this.all((worker) => worker.ask('end'))
+  }
+
+  private async run(variant: string, seconds: number) {
+    const { workload, workers } = this
+    if (workload.kind === 'http') return loadHttp(await workers[0].ask('serve', variant), workload, seconds)
+    const runs = await this.all((worker) => worker.ask('run', variant, seconds))
+    return { calls: sum(runs.map((run) => run.calls)), seconds: Math.max(...runs.map((run) => run.seconds)) }
+  }
+
+  private async startUp(): Promise<Round> {
+    const worker = new Worker(this.contender.name)
+    try {
+      await worker.ask('begin', this.workload, this.target.port)
+      const { result, client, redis, commands } = await this.metered(
+        () => worker.ask('firstGet', this.variant),
+        [worker],
+      )
+      return { perSecond: 1 / result, clientMicros: client, redisMicros: redis, commands }
+    } finally {
+      worker.stop()
+    }
+  }
+
+  private async metered<T>(work: () => Promise<T>, workers = this.workers) {
+    const clientMicros = async () => sum(await Promise.all(workers.map((worker) => worker.ask('cpuMicros'))))
+    const [clientBefore, before] = [await clientMicros(), await this.target.usage()]
+    const result = await work()
+    const [clientAfter, after] = [await clientMicros(), await this.target.usage()]
+    const [redis, commands] = [after.micros - before.micros, after.commands - before.commands]
+    return { result, client: clientAfter - clientBefore, redis, commands }
+  }
+
+  private all<T>(ask: (worker: Worker) => Promise<T>): Promise<T[]> {
+    return Promise.all(this.workers.map(ask))
+  }
+}

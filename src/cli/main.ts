@@ -2,6 +2,7 @@
 import { Command } from 'commander'
 import { messageOf } from '../errors'
 import { addBench } from './bench/command'
+import { addDoctor } from './doctor/command'
 import { addExport } from './export'
 import { addInstall } from './install'
 import { addLab } from './lab/command'
@@ -19,6 +20,7 @@ addInstall(program)
 addExport(program)
 addLab(program)
 addWatch(program)
+addDoctor(program)
 
 program.parseAsync().catch((error) => {
   process.stderr.write(errorLine(messageOf(error)))

@@ -13,6 +13,7 @@ import {
   type Scenario,
   type Setting,
 } from './scenarios'
+import { JITTER, TTL_MS } from './service'
 
 export const SIDES = ['unprotected', 'defended'] as const
 export type Side = (typeof SIDES)[number]
@@ -80,6 +81,9 @@ export function panelOf(trial: Trial): Panel {
     if (!unprotected || !defended) return []
     return `Loads of ${what}: ${count(unprotected.loadsByKind[kind])} unprotected, ${count(defended.loadsByKind[kind])} defended.`
   })
+  if (scenario === 'avalanche' && defences.includes('jitter')) {
+    ofNote.push(`Jitter spreads the loads over ${(TTL_MS * JITTER) / 1000} s, so most fall after the end of the run.`)
+  }
   return {
     title: scenario,
     caption: storyOf(trial),

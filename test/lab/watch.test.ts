@@ -1,0 +1,88 @@
+import assert from 'node:assert/strict'
+import { once } from 'node:events'
+import { request } from 'node:http'
+import { test } from 'node:test'
+import { useBreakwaters } from '../support/breakwaters'
+import { command, startServer } from '../support/servers'
+import { eventually } from '../support/wait'
+import { needsBrowser, openPage, pixelsOf } from './browser'
+import { useBundledCli } from './bundle'
+
+const cli = useBundledCli()
+const rig = useBreakwaters()
+const MARKUP = '</script><img src=x onerror=alert(1)>\x1b[2J'
+const SLOWLY = { timeout: 60_000, interval: 200 }
+
+/** Two processes' worth of gets, until the test ends. */
+function drive(t, nextId, name = 'item') {
+  const caches = [1, 2].map(() => rig.cache({ name, load: (id) => (id < 0 ? null : { id }) }))
+  const timer = setInterval(() => {
+    for (const cache of caches) for (let n = 0; n < 5; n++) cache.get(nextId()).catch(() => {})
+  }, 20)
+  t.after(() => clearInterval(timer))
+}
+
+test('a calm fleet is called calm, and its hottest key is shown as text', async (t) => {
+  drive(t, () => (Math.random() < 0.5 ? MARKUP : Math.floor(Math.random() * 10)))
+  await rig.admin.xadd('bw::stats', '*', 'report', '{"cache":7}')
+  await eventually(async () => {
+    const { stdout } = await cli.run('watch', '-p', rig.server.port, '--once')
+    assert.match(stdout, /2 processes reporting\n\nCALM\n/)
+    assert.match(stdout, /score\n {2}item:<\/script><img src=x onerror=alert\(1\)>\\u001b\[2J/)
+    assert.ok(!stdout.includes('\x1b'))
+  }, SLOWLY)
+})
+
+test('the page names a storm in one cache beside a calm one, and shows keys as text', needsBrowser, async (t) => {
+  drive(t, () => MARKUP, 'banner')
+  drive(t, () => -Math.floor(Math.random() * 1e9) - 1)
+  const { url } = await cli.serve('watch', '-p', rig.server.port)
+  const { page, errors, requests } = await openPage(t, url)
+  await eventually(async () => {
+    assert.match(await page.textContent('#banner'), /^penetrationitem: 100% of .* find no row\..*Bloom filter/)
+    assert.match(await page.innerText('#panels'), /banner\t.*\tcalm.*banner:<\/script><img src=x/s)
+    assert.ok((await pixelsOf(page, 'bad')) > 10 && (await pixelsOf(page, 'good')) > 10)
+  }, SLOWLY)
+  assert.equal(await page.locator('img').count(), 0)
+  assert.deepEqual([errors, requests.filter((request) => !request.startsWith(url))], [[], []])
+})
+
+test('the page refuses other origins and other host names', async () => {
+  const { url } = await cli.serve('watch', '-p', rig.server.port)
+  async function status(headers) {
+    const [response] = await once(request(`${url}view`, { headers }).end(), 'response')
+    return response.resume().statusCode
+  }
+  assert.match(url, /^http:\/\/127\.0\.0\.1:/)
+  assert.equal(await status({ origin: url.slice(0, -1) }), 200)
+  for (const headers of [
+    { origin: 'http://other.invalid' },
+    { origin: 'null' },
+    { host: 'localhost.invalid' },
+    { 'sec-fetch-site': 'same-site' },
+  ]) {
+    assert.equal(await status(headers), 403)
+  }
+})
+
+test('it outlasts an outage, and never prints the password', async (t) => {
+  const server = await startServer({ args: ['--requirepass', 'hunter2'] })
+  t.after(() => server.stop())
+  const { output } = cli.start('watch', '-u', `redis://:hunter2@127.0.0.1:${server.port}`)
+  await eventually(() => / idle: .*\n$/.test(output.stdout))
+  await server.kill()
+  await eventually(() => / outage: .*maxPerSecond.*\n$/.test(output.stdout))
+  await server.restart()
+  await eventually(() => / idle: .*\n$/.test(output.stdout))
+  const shown = await cli.run('watch', '--once', '-u', `redis://:hunter2@127.0.0.1:${server.port}`)
+  const refused = await cli.run('watch', '-u', `redis://:hunter3@127.0.0.1:${server.port}`)
+  assert.deepEqual([shown.code, refused.code], [0, 1])
+  assert.doesNotMatch(JSON.stringify([output, shown, refused]), /hunter/)
+})
+
+test('a missing right is an error, not an outage', async () => {
+  await command(rig.server, 'ACL', 'SETUSER', 'viewer', 'on', '>secret', '~*', '+@read', '+@connection')
+  const { code, stderr } = await cli.run('watch', '-p', rig.server.port, '--user', 'viewer', '-a', 'secret')
+  assert.equal(code, 1)
+  assert.match(stderr, /NOPERM.*time/)
+})

@@ -1,0 +1,44 @@
+// Runs every scenario of the lab, prints the table, and draws docs/lab.png from the report. Flags go to the lab.
+import { execFileSync } from 'node:child_process'
+import { mkdtempSync, rmSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { pathToFileURL } from 'node:url'
+import { introOf, panelOf, summaryOf, type Trial } from '../../src/cli/lab/view'
+import { tableText } from '../../src/cli/page/text'
+import { launchBrowser } from '../../test/lab/browser'
+
+const ROOT = join(__dirname, '..', '..')
+
+async function draw(report: string): Promise<void> {
+  const browser = await launchBrowser()
+  try {
+    const page = await browser.newPage({ viewport: { width: 1200, height: 600 }, deviceScaleFactor: 1.5 })
+    await page.goto(pathToFileURL(report).href)
+    await page.screenshot({ path: join(ROOT, 'docs', 'lab.png'), fullPage: true })
+  } finally {
+    await browser.close()
+  }
+}
+
+async function main(): Promise<void> {
+  const folder = mkdtempSync(join(tmpdir(), 'breakwater-lab-'))
+  const report = join(folder, 'report.html')
+  try {
+    const lab = [join(ROOT, 'src/cli/main.ts'), 'lab', '--scenario', 'all', '--json', '--html', report]
+    const args = ['-r', 'ts-node/register/transpile-only', ...lab, ...process.argv.slice(2)]
+    const json = execFileSync(process.execPath, args, { encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'] })
+    const trials: Trial[] = JSON.parse(json)
+    console.log([introOf(trials[0].setting), '', ...tableText(summaryOf(trials)), ''].join('\n'))
+    for (const trial of trials) console.log(`${trial.scenario}: ${panelOf(trial).notes?.join(' ')}`)
+    await draw(report)
+    console.log('\nDrew docs/lab.png')
+  } finally {
+    rmSync(folder, { recursive: true })
+  }
+}
+
+main().catch((error) => {
+  console.error(error.message)
+  process.exitCode = 1
+})

@@ -1,11 +1,12 @@
 import { type Duration, delayMs, invalid, onlyOptions, optionalFunction } from '../checks'
 import type { BloomFilter } from '../defences/bloom-filter'
-import { checkRoom, type RebuildResult, rebuild } from '../defences/bloom-rebuild'
+import { checkRoom, type Rebuild, type RebuildResult, rebuild } from '../defences/bloom-rebuild'
 import { ignore } from '../errors'
 import type { Ids } from '../ids'
-import type { BloomInfo } from '../scripts/bloom'
+import { type BloomInfo, bloomBytes } from '../scripts/bloom'
 import { repeatRandomly, type Schedule } from '../timers'
 import type { Parts } from './shared'
+import { stoppable } from './stoppable'
 
 /** Called once the new filter is taking adds, so that no row can fall between the two. It must list every id. */
 export type IdSource<Id> = () => Ids<Id> | Promise<Ids<Id>>
@@ -33,35 +34,31 @@ export class Bloom<Id> {
   }
 
   async rebuild(source: IdSource<Id>, options: RebuildOptions = {}): Promise<RebuildResult> {
-    const { shared, settings } = this.parts
-    const { health, closing } = shared
-    const filter = this.filter()
     const { signal, onProgress } = onlyOptions('bloom.rebuild', options, ['signal', 'onProgress'])
     expectSource(source)
-    const memory = health.limit(health.connection.primaries().then(([primary]) => primary.send('INFO', 'memory')))
-    checkRoom(filter, String(await memory.catch(ignore)))
-    return rebuild(filter, {
-      source,
-      keyOf: settings.keyOf,
-      signal: signal ? AbortSignal.any([signal, closing]) : closing,
-      onProgress: optionalFunction('onProgress', onProgress),
-    })
+    optionalFunction('onProgress', onProgress)
+    return stoppable(signal, this.parts.shared.closing, (stop) => this.build({ source, onProgress, signal: stop }))
   }
 
-  /** Rebuilds whenever the filter is missing or older than `every` (half of `maxAge` by default), once for the fleet. */
+  /**
+   * Rebuilds, once for the fleet, whenever the filter is missing, older than `every` (half of `maxAge` by default) or
+   * smaller than the cache's settings ask for.
+   */
   keepBuilt(source: IdSource<Id>, options: { every?: Duration } = {}): Schedule {
     const { shared, settings } = this.parts
     const filter = this.filter()
     const { every } = onlyOptions('bloom.keepBuilt', options, ['every'])
     const everyMs = every === undefined ? filter.settings.maxAgeMs / 2 : delayMs('every', every)
     expectSource(source)
+    async function isDue() {
+      const info = await filter.info()
+      // A larger one stays, or the old and new processes of a deploy would replace each other's filter in turn.
+      return !info || info.age >= everyMs || Math.ceil(info.bits / 8) < bloomBytes(filter.settings)
+    }
     return repeatRandomly(
       Math.min(LONGEST_GAP_MS, everyMs / 4),
       shared.closing,
-      async (signal) => {
-        const info = await filter.info()
-        if (!info || info.age >= everyMs) await this.rebuild(source, { signal })
-      },
+      async (signal) => (await isDue()) && this.build({ source, signal, isDue }),
       (error) => shared.events.emit.error?.({ cache: settings.name, during: 'schedule', error }),
     )
   }
@@ -69,6 +66,15 @@ export class Bloom<Id> {
   /** Null while there is no usable filter, and every id counts as maybe. */
   async info(): Promise<BloomInfo | null> {
     return this.filter().info()
+  }
+
+  private async build(job: Omit<Rebuild<Id>, 'keyOf'>): Promise<RebuildResult> {
+    const { shared, settings } = this.parts
+    const { health } = shared
+    const filter = this.filter()
+    const memory = health.limit(health.connection.primaries().then(([primary]) => primary.send('INFO', 'memory')))
+    checkRoom(filter, String(await memory.catch(ignore)))
+    return rebuild(filter, { ...job, keyOf: settings.keyOf })
   }
 
   private filter(): BloomFilter {

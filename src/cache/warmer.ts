@@ -4,6 +4,7 @@ import { type Ids, inChunks } from '../ids'
 import { abortable, pause, repeatRandomly, type Schedule } from '../timers'
 import type { Flights } from './flights'
 import type { Parts } from './shared'
+import { stoppable } from './stoppable'
 
 export interface WarmProgress<Id> {
   loaded: number
@@ -52,9 +53,10 @@ export class Warmer<Id, V> {
     if (perSecond !== undefined) wholeNumber('perSecond', perSecond)
     optionalFunction('onProgress', onProgress)
     this.expectLoader()
-    const ids = isTop ? await this.top(wholeNumber('top', top ?? 0)) : what
-    const stop = signal ? AbortSignal.any([signal, closing]) : closing
-    return abortable(this.warmAll(ids, 0, { perSecond, onProgress, signal: stop }), stop)
+    return stoppable(signal, closing, async (stop) => {
+      const ids = isTop ? await abortable(this.top(wholeNumber('top', top ?? 0)), stop) : what
+      return abortable(this.warmAll(ids, 0, { perSecond, onProgress, signal: stop }), stop)
+    })
   }
 
   keepWarm(options: KeepWarmOptions<Id>): Schedule {
@@ -65,8 +67,7 @@ export class Warmer<Id, V> {
     const everyMs = delayMs('every', every ?? Math.max(1, Math.min(60_000, settings.ttlMs / 6)))
     if (everyMs * 1.25 >= settings.ttlMs) throw invalid('every', 'under four fifths of the ttl', every)
     this.expectLoader()
-    // Copied, since an iterator could be read only once.
-    const list = typeof ids === 'object' ? [...ids] : undefined
+    const list = ids === undefined || typeof ids === 'function' ? undefined : copyOf(ids)
     // Below the TTL, or each process would refresh what another has just loaded.
     const aheadMs = Math.floor(Math.min(everyMs * INTERVALS_AHEAD, (everyMs * 1.25 + settings.ttlMs) / 2))
     return repeatRandomly(
@@ -169,6 +170,12 @@ export class Warmer<Id, V> {
       }
     }
   }
+}
+
+/** An iterator could be read only once. */
+function copyOf<Id>(ids: Iterable<Id>): Id[] {
+  if (typeof ids === 'object' && ids !== null && Symbol.iterator in ids) return [...ids]
+  throw invalid('ids', 'an array, a Set or a function that returns the ids', ids)
 }
 
 function noteFailure<Id>(progress: WarmProgress<Id>, id: Id, error: unknown): void {

@@ -18,6 +18,8 @@ export interface Rebuild<Id> {
   source(): Ids<Id> | Promise<Ids<Id>>
   keyOf(id: Id): string
   signal: AbortSignal
+  /** Asked once the lease is held, since another process may have finished a rebuild just before. */
+  isDue?(): Promise<boolean>
   onProgress?(progress: { ids: number }): void
 }
 
@@ -44,6 +46,10 @@ export async function rebuild<Id>(filter: BloomFilter, job: Rebuild<Id>): Promis
   const renew = () => scripts.bloomLoad(key, [], { token, lease: LEASE_MS, batch: 0 }).catch(ignore)
   const renewal = setInterval(renew, LEASE_MS / 3).unref()
   try {
+    if (job.isDue && !(await job.isDue())) {
+      await scripts.bloomAbort(key, token)
+      return { rebuilt: false, ids: 0 }
+    }
     while (begun.status === 'growing') {
       begun = await scripts.bloomBegin(key, begin)
       expectKept(begun.status !== 'busy' && begun.token === token)

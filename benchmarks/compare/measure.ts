@@ -40,7 +40,8 @@ export async function measure(workload: Workload, entrants: Entrant[], target: T
 
   const rival = fastestLibrary(measured)
   if (!workload.paced || !rival || plan.profile) return measured
-  const rate = Math.round(PACED_SHARE * typical(measured[rival], 'perSecond'))
+  // A partial run that leaves the rival out meets the rate that it met.
+  const rate = measured[rival].paced?.rate ?? Math.round(PACED_SHARE * typical(measured[rival], 'perSecond'))
   const paced = entrants.filter(
     ({ contender }) => !contender.gathers && contender.runs({ ...workload, everyone: false }),
   )

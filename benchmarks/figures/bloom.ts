@@ -79,12 +79,13 @@ async function main() {
     function check(answer: unknown) {
       if (answer !== null) throw new Error('an absent id had a value')
     }
-    while (cache.stats().gets < MILLION) {
+    for (let round = 0; round < 7; round++) {
       for (const [name, send] of Object.entries(readers)) {
         const { calls, seconds } = await closedLoop({ next: randomUUID, send, check }, CALLERS, 0.5)
         rates.get(name)?.push(calls / seconds)
       }
     }
+    while (cache.stats().gets < MILLION) (await cache.getMany(take(1000, randomUUID))).forEach(check)
     const { gets, loads } = cache.stats()
     const keys = (await redis.keys(`bw:${cache.name}:*`)).length
     console.log(

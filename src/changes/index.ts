@@ -1,0 +1,5 @@
+export { type Follower, type FollowerStats, type FollowOptions, followChanges } from './follow'
+export { type MysqlBinlogOptions, mysqlBinlog } from './mysql-binlog'
+export { type RedisStreamOptions, redisStream } from './redis-stream'
+export type { Target } from './routes'
+export type { Batch, Change, ChangeSource, Feed, FeedContext, Row } from './source'

@@ -1,0 +1,125 @@
+import { invalid, nonEmptyText, onlyOptions } from '../checks'
+import { adapt } from '../client/adapt'
+import type { RedisClient } from '../client/connection'
+import { BreakwaterError, hasCode } from '../errors'
+import { formatPosition, LOAD, type Place, type Position, parsePosition, positionKey, SAVE } from './binlog-position'
+import { BinlogReader } from './binlog-reader'
+import { openLine } from './line'
+import { type Batch, type Change, type ChangeSource, splitTable } from './source'
+
+export interface MysqlBinlogOptions {
+  /** mysql2's connection options. `database` is required: tables named without one are looked for there. */
+  connection: { database?: string } | Record<string, unknown>
+  /** Keeps the position. Give the caches' own Redis: if it loses invalidations, the position goes back with them. */
+  redis: RedisClient
+  /** Starts the position's key. Give the breakwater's: `'bw:'` by default. */
+  prefix?: string
+}
+
+/** Under any other value the log lacks rows or columns, or the library cannot decode them. */
+const NEEDED: Record<string, string> = {
+  log_bin: 'ON',
+  binlog_format: 'ROW',
+  binlog_row_image: 'FULL',
+  binlog_transaction_compression: 'OFF',
+  binlog_row_value_options: '',
+}
+
+/** Returns the server's id. */
+async function checkServer(reader: BinlogReader): Promise<number> {
+  const names = ['server_id', ...Object.keys(NEEDED)]
+  const rows = await reader.query('SHOW GLOBAL VARIABLES WHERE Variable_name IN (?)', names)
+  const { server_id: server, ...settings } = Object.fromEntries(rows.map((row) => [row.Variable_name, row.Value]))
+  for (const [name, value] of Object.entries(settings)) {
+    if (value !== NEEDED[name]) throw invalid(`the database's ${name}`, `'${NEEDED[name]}'`, value)
+  }
+  return Number(server)
+}
+
+/** A misspelt table would never be heard of. */
+async function checkTables(reader: BinlogReader, wanted: Record<string, string[]>): Promise<void> {
+  const sql = 'SELECT table_schema AS db, table_name AS name FROM information_schema.tables WHERE table_schema = ?'
+  for (const [database, tables] of Object.entries(wanted)) {
+    const found = await reader.query(`${sql} AND table_type <> 'VIEW'`, database)
+    const missing = tables.find((table) => !found.some(({ db, name }) => db === database && name === table))
+    if (missing === undefined) continue
+    throw new BreakwaterError('INVALID_ARGUMENT', `There is no table ${database}.${missing} that this user may read`)
+  }
+}
+
+/** Follows the binary log of MySQL or MariaDB as a replica would. It needs the package `@vlasky/zongji`. */
+export function mysqlBinlog(options: MysqlBinlogOptions): ChangeSource {
+  const { connection, redis, prefix = 'bw:' } = onlyOptions('mysqlBinlog', options, ['connection', 'redis', 'prefix'])
+  const database = nonEmptyText('connection.database', connection?.database as string)
+  if (typeof prefix !== 'string') throw invalid('prefix', 'a string', prefix)
+  adapt(redis)
+  let hasOpened = false
+  /** Why the saved position is of no use. It stands until the caches are cleared and a new one is saved. */
+  let gap: string | undefined
+
+  function noteGap(error: unknown): void {
+    if (!hasCode(error, 'FEED_GAP')) throw error
+    gap = error.message
+  }
+
+  return {
+    async open({ tables }) {
+      const key = positionKey(prefix, database, tables)
+      const wanted: Record<string, string[]> = Object.create(null)
+      for (const { database: own = database, table } of Object.keys(tables).map(splitTable)) {
+        wanted[own] = [...(wanted[own] ?? []), table]
+      }
+      const line = await openLine(redis)
+      let reader: BinlogReader | undefined
+      let server: number
+
+      async function start(from?: Position): Promise<BinlogReader> {
+        reader?.close()
+        reader = await BinlogReader.start(connection, wanted, from)
+        server = await checkServer(reader)
+        if (!from || (from.server === server && from.created === reader.began.created)) return reader
+        throw new BreakwaterError(
+          'FEED_GAP',
+          'The saved binlog position is from another server, or from before a reset',
+        )
+      }
+
+      function batchOf(changes: Change[], position: Place): Batch {
+        // Saved even when it has not moved, which is how an idle feed learns that Redis has restarted.
+        const ack = async () => {
+          await line.run(SAVE, key, formatPosition({ ...position, server }))
+          gap = undefined
+        }
+        return { changes, ack }
+      }
+
+      function close() {
+        reader?.close()
+        return line.close()
+      }
+
+      try {
+        const saved = parsePosition(`${await line.run(LOAD, key)}`)
+        if (!saved) gap ??= 'There is no saved binlog position'
+        const opened = (gap === undefined && (await start(saved).catch(noteGap))) || (await start())
+        // Only once: a table that is dropped later must not hold up the others.
+        if (!hasOpened) await checkTables(opened, wanted)
+        hasOpened = true
+        return {
+          first: gap === undefined ? undefined : batchOf([{ type: 'gap', reason: gap }], opened.began),
+          async next() {
+            const { changes, position } = await opened.take().catch((error) => {
+              noteGap(error)
+              throw error
+            })
+            return batchOf(changes, position)
+          },
+          close,
+        }
+      } catch (error) {
+        await close()
+        throw error
+      }
+    },
+  }
+}

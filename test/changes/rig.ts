@@ -1,0 +1,34 @@
+import { afterEach } from 'node:test'
+import { followChanges } from '../../src/changes'
+import { useBreakwaters } from '../support/breakwaters'
+import { eventually } from '../support/wait'
+
+export const byId = (cache) => ({ cache, id: (row) => row.id })
+
+/** The usual rig, with followers that are stopped after each test. */
+export function useFollowers() {
+  const followers = []
+  afterEach(() => Promise.all(followers.splice(0).map((follower) => follower.stop())))
+  const rig = useBreakwaters()
+  return Object.assign(rig, {
+    async follow(source, tables, options = {}) {
+      const errors = []
+      const follower = await followChanges({ source, tables, onError: (error) => errors.push(error), ...options })
+      followers.push(follower)
+      return { ...follower, errors }
+    },
+    /** A cache named `item` that holds these ids. */
+    async filled(ids, options = {}, root = undefined) {
+      const cache = rig.cache({ load: (id) => `${id}`, ...options }, root)
+      await cache.getMany(ids)
+      await rig.holds(ids, cache.name)
+      return cache
+    },
+    /** Waits until Redis holds exactly these ids of a cache. */
+    holds: (ids, name = 'item') =>
+      eventually(async () => {
+        const held = (await rig.admin.keys(`bw:${name}:*`)).map((key) => key.slice(name.length + 4)).sort()
+        if (`${held}` !== `${ids.map(String).sort()}`) throw new Error(`Redis holds [${held}], not [${ids}]`)
+      }),
+  })
+}

@@ -1,0 +1,178 @@
+import assert from 'node:assert/strict'
+import { test } from 'node:test'
+import { Redis } from 'ioredis'
+import { redisStream } from '../../src/changes'
+import { range } from '../support/breakwaters'
+import { LIBRARIES, openClient } from '../support/clients'
+import { command, startCluster, startServer } from '../support/servers'
+import { eventually } from '../support/wait'
+import { byId, useFollowers } from './rig'
+
+const rig = useFollowers()
+const add = (id, stream = 'shop') => rig.admin.xadd(stream, '*', 'table', 'products', 'id', id)
+const settled = () => eventually(async () => (await rig.admin.xpending('shop', 'cache'))[0] === 0)
+const readAsDeadConsumer = () => rig.admin.xreadgroup('GROUP', 'cache', 'dead', 'STREAMS', 'shop', '>')
+const follow = (cache, options = {}) =>
+  rig.follow(redisStream({ redis: rig.admin, stream: 'shop', group: 'cache', ...options }), { products: byId(cache) })
+
+const CLIENTS = {
+  ioredis: (port) => new Redis({ port, host: '127.0.0.1', keyPrefix: 'app:', commandTimeout: 900 }),
+  'ioredis 5': (port) => new (require('ioredis5'))({ port, host: '127.0.0.1', keyPrefix: 'app:', stringNumbers: true }),
+  'node-redis 4': (port) =>
+    require('redis4')
+      .createClient({ url: `redis://127.0.0.1:${port}` })
+      .connect(),
+  'node-redis 5': (port) =>
+    require('redis5')
+      .createClient({ url: `redis://127.0.0.1:${port}` })
+      .connect(),
+  'node-redis': (port) =>
+    require('redis')
+      .createClient({ url: `redis://127.0.0.1:${port}`, keyPrefix: 'app:' })
+      .connect(),
+}
+
+for (const [name, connect] of Object.entries(CLIENTS)) {
+  test(`${name}: the feed waits on a connection of its own, and ends when the caller's client closes`, async () => {
+    const redis = await connect(rig.server.port)
+    const follower = await follow(await rig.filled([1, 2]), { redis })
+    const own = await (redis.call ? redis.call('client', 'id') : redis.sendCommand(['client', 'id']))
+    const blocked = await eventually(async () => /^id=(\d+) .*flags=b/m.exec(await rig.admin.client('LIST'))[1])
+    assert.notEqual(blocked, `${own}`)
+    await add(1, `${redis.options.keyPrefix ?? ''}shop`)
+    await rig.holds([2])
+    await eventually(() => follower.stats().changes === 1)
+    assert.deepEqual(follower.errors, [])
+    await redis.disconnect()
+    await eventually(() => !follower.stats().running)
+    await eventually(async () => !(await rig.admin.client('LIST')).includes(`id=${blocked} `))
+  })
+}
+
+test('it follows a stream in a Cluster through both libraries', async (t) => {
+  const cluster = await startCluster()
+  t.after(cluster.stop)
+  const writer = openClient('ioredis', cluster)
+  t.after(writer.close)
+  for (const library of LIBRARIES) {
+    const { redis, ready, close } = openClient(library, cluster)
+    t.after(close)
+    await ready
+    const follower = await follow(await rig.filled([1, 2]), { redis, stream: library })
+    await writer.redis.xadd(library, '*', 'table', 'products', 'id', 1)
+    await writer.redis.xadd(library, '*', 'bad', 'message')
+    await rig.holds([2])
+    await eventually(async () => (await writer.redis.xlen(`${library}:dead`)) === 1)
+    await follower.stop()
+  }
+})
+
+test('a backlog is read in batches, and an id above 2^53 leaves its neighbour cached', async () => {
+  const cache = await rig.filled([...range(1200), 2n ** 53n, 2n ** 53n + 1n])
+  await Promise.all(range(1200).map((id) => add(id)))
+  await rig.admin.xadd('shop', '*', 'k', '{"op":"c","source":{"table":"products"},"after":{"id":9007199254740993}}')
+  await follow(cache)
+  await rig.holds([2n ** 53n])
+  await settled()
+  assert.ok((await rig.calls('xack')) < 100)
+})
+
+test("a dead consumer's entries are taken over: at the start, and later", async () => {
+  const cache = await rig.filled([1, 2, 3])
+  await rig.admin.xgroup('CREATE', 'shop', 'cache', '0', 'MKSTREAM')
+  await add(1)
+  await readAsDeadConsumer()
+  await follow(cache, { takeOverAfter: 100 })
+  assert.equal(await rig.admin.exists('bw:item:1'), 0)
+  const stolen = rig.admin.multi().xadd('shop', '*', 'table', 'products', 'id', 2)
+  await stolen.xreadgroup('GROUP', 'cache', 'dead', 'STREAMS', 'shop', '>').exec()
+  await rig.holds([3])
+  await settled()
+})
+
+test('an unreadable message goes whole to the dead letters with its reason, and blocks nothing', async () => {
+  const follower = await follow(await rig.filled([1, 2]))
+  const bytes = Buffer.of(0, 0xff, 0xfe)
+  const id = await rig.admin.xadd('shop', '*', 'avro', bytes)
+  await add(1)
+  await rig.holds([2])
+  await settled()
+  const [[, fields]] = await rig.admin.xrangeBuffer('shop:dead', '-', '+')
+  assert.match(fields.slice(0, 5).join('|'), new RegExp(`^reason\\|.*JSON.*\\|entry\\|${id}\\|avro$`, 's'))
+  assert.deepEqual(fields[5], bytes)
+  assert.equal(follower.errors[0].code, 'UNREADABLE_CHANGE')
+})
+
+test('a dead letter that cannot be written is kept until it can, and blocks nothing', async () => {
+  await rig.admin.set('shop:dead', 'not a stream')
+  await rig.admin.xadd('shop', '*', 'bad', 'message')
+  await follow(await rig.filled([1, 2]), { takeOverAfter: 100 })
+  await add(1)
+  await rig.holds([2])
+  await rig.admin.del('shop:dead')
+  await settled()
+  assert.equal(await rig.admin.xlen('shop:dead'), 1)
+})
+
+const GAPS = {
+  'entries trimmed before they were read': () =>
+    rig.admin.multi().xadd('shop', '*', 'table', 'products', 'id', 2).xtrim('shop', 'MAXLEN', 0).exec(),
+  'entries trimmed while a dead consumer held them': () =>
+    rig.admin
+      .multi()
+      .xadd('shop', '*', 'table', 'products', 'id', 2)
+      .xreadgroup('GROUP', 'cache', 'dead', 'STREAMS', 'shop', '>')
+      .xtrim('shop', 'MAXLEN', 0)
+      .exec(),
+  'a deleted stream': () => rig.admin.del('shop'),
+}
+
+for (const [name, lose] of Object.entries(GAPS)) {
+  test(`a gap clears the cache once: ${name}`, async () => {
+    const cache = await rig.filled([1, 2, 3])
+    const follower = await follow(cache, { takeOverAfter: 100 })
+    await add(1)
+    await eventually(() => follower.stats().changes === 1)
+    await lose()
+    await eventually(() => follower.stats().changes === 2)
+    await rig.holds([])
+    if ((await rig.admin.xinfo('STREAM', 'shop')).includes('entries-added')) {
+      await cache.getMany([4, 5])
+      await add(4)
+      await rig.holds([5])
+      assert.equal(follower.errors.filter(({ code }) => code === 'FEED_GAP').length, 1)
+    }
+  })
+}
+
+test('trimming what has been read is no gap', async (t) => {
+  const follower = await follow(await rig.filled([1, 2, 3]))
+  if (!(await rig.admin.xinfo('STREAM', 'shop')).includes('entries-added')) return t.skip('it takes Redis 7 to tell')
+  for (const id of [1, 2]) {
+    await add(id)
+    await eventually(() => follower.stats().changes === id)
+    await rig.admin.xtrim('shop', 'MAXLEN', 0)
+  }
+  await rig.holds([3])
+  assert.deepEqual(follower.errors, [])
+})
+
+test("the stream's own Redis coming back from an old snapshot is a gap", async (t) => {
+  const server = await startServer({ args: ['--dbfilename', 'kept.rdb'] })
+  const { redis, close } = openClient('ioredis', server)
+  t.after(() => close() ?? server.stop())
+  const follower = await follow(await rig.filled([1, 2]), { redis })
+  await command(server, 'SAVE')
+  await redis.xadd('shop', '*', 'table', 'products', 'id', 1)
+  await rig.holds([2])
+  await server.restart()
+  await rig.holds([])
+  assert.match(follower.errors.at(-1).message, /went back/)
+})
+
+test('a source that cannot be opened rejects with the cause', async () => {
+  await rig.admin.set('shop', 'not a stream')
+  await assert.rejects(follow(rig.cache({})), /WRONGTYPE/)
+  assert.throws(() => redisStream({ redis: rig.admin, stream: 'shop' }), /group must be/)
+  assert.throws(() => redisStream({ redis: 'url', stream: 'shop', group: 'g' }), /redis must be/)
+})

@@ -1,0 +1,2 @@
+export { schemaCodec } from './codec'
+export { type CachedRepository, type CacheRepositoryOptions, cacheRepository } from './repository'

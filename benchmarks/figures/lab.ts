@@ -9,12 +9,18 @@ import { tableText } from '../../src/cli/page/text'
 import { launchBrowser } from '../../test/lab/browser'
 
 const ROOT = join(__dirname, '..', '..')
+const COMPACT = `body { background: none; font-size: 14px } #panels { grid-template-columns: repeat(3, 1fr) }
+  table { display: none } header { min-height: 70px } section { padding: 12px } .u-legend { font-size: 12px }
+  .u-legend th { padding: 4px 0 } .body { font-size: 12px }`
 
 async function draw(report: string): Promise<void> {
   const browser = await launchBrowser()
   try {
-    const page = await browser.newPage({ viewport: { width: 1200, height: 600 }, deviceScaleFactor: 1.5 })
+    const page = await browser.newPage({ viewport: { width: 1200, height: 600 }, deviceScaleFactor: 1.4 })
     await page.goto(pathToFileURL(report).href)
+    // Three across, and without the tables, which are printed.
+    await page.addStyleTag({ content: COMPACT })
+    await page.evaluate('new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))')
     await page.screenshot({ path: join(ROOT, 'docs', 'lab.png'), fullPage: true })
   } finally {
     await browser.close()

@@ -92,11 +92,13 @@ test('an overfull filter and an expired one are problems, and a sound one is not
   for (const cache of [sound, overfull, expired]) await cache.bloom.rebuild(() => range(900))
   await overfull.invalidateMany(range(3000))
   await redis.pexpire('bw::bloom:{expired}', 0)
+  await expired.get(1)
   await breakwater.close()
-  const lines = (await doctor(port, '--bloom', 'expired')).about('bloom').split('\n')
+  const lines = (await doctor(port, '--bloom', 'unbuilt')).about('bloom').split('\n')
   assert.match(lines[0], /^problem: .*'expired' has expired.*keepBuilt/)
   assert.match(lines[1], /^problem: .*'overfull' holds about [23],\d+ ids of 1,000.*capacity/)
   assert.match(lines[2], /^ok: .*'sound'/)
+  assert.match(lines[3], /^problem: .*'unbuilt'/)
 })
 
 test('missing rights are named, and the fixes grant them', async (t) => {
@@ -104,7 +106,9 @@ test('missing rights are named, and the fixes grant them', async (t) => {
   const grant = (rules) => redis.call('ACL', 'SETUSER', 'app', ...rules.split(' '))
   const asApp = () => doctor(port, '--user', 'app', '-a', 'secret')
   await grant('on >secret resetchannels ~bw:* +@read +@write +@connection')
+  await redis.mset('bw:item:1', 'x', 'foreign', 'x')
   const first = await asApp()
+  assert.match(first.about('missing-ttls'), /1 of 1 sampled/)
   assert.match(first.about('acl'), /^problem: .*may not run scripts.*\+eval \+evalsha/)
   assert.match(first.about('memory'), /^skipped: .*NOPERM/)
 
@@ -143,4 +147,10 @@ test('on a Cluster every primary is examined and sampled, and watch finds the fl
   await breakwater.cache({ name: 'item', ttl: '1m', load: String }).get(888)
   await breakwater.close()
   assert.match((await cli.run('watch', '--once', '--cluster', '-p', cluster.nodes[0].port)).stdout, /item:888/)
+
+  const { output } = cli.start('watch', '--cluster', '-p', cluster.nodes[0].port)
+  await eventually(() => output.stdout !== '')
+  redis.disconnect()
+  await cluster.stop()
+  await eventually(() => output.stdout.includes(' outage: '))
 })

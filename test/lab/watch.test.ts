@@ -27,7 +27,7 @@ test('a calm fleet is called calm, and its hottest key is shown as text', async 
   await rig.admin.xadd('bw::stats', '*', 'report', '{"cache":7}')
   await eventually(async () => {
     const { stdout } = await cli.run('watch', '-p', rig.server.port, '--once')
-    assert.match(stdout, /2 processes reporting\n\nCALM\n/)
+    assert.match(stdout, /2 processes reporting to .*\n\nCALM\n/)
     assert.match(stdout, /score\n {2}item:<\/script><img src=x onerror=alert\(1\)>\\u001b\[2J/)
     assert.ok(!stdout.includes('\x1b'))
   }, SLOWLY)

@@ -38,7 +38,7 @@ export async function examineRights(primary: Primary, prefix: string): Promise<F
     denied = await deniedOf(CACHE_CALLS)
   } catch (error) {
     if (!messageOf(error).startsWith('NOPERM')) throw error
-    return [problem('This user may not run scripts, so the cache can store nothing.', grant(['eval', 'evalsha'], '~'))]
+    return [problem('This user may not run scripts with EVAL, which the cache needs.', grant(['eval', 'evalsha'], '~'))]
   }
   if (!denied) return [skipped('This user may run scripts. To tell more without writing needs Redis 7 or Valkey.')]
   const findings: Finding[] = []

@@ -1,4 +1,5 @@
 import type { Primary } from '../../client/connection'
+import { messageOf } from '../../errors'
 import { formatCount as count, formatShare as share } from '../../observe/activity'
 import type { Client } from '../connect'
 import { groupBy } from '../watch/reports'
@@ -11,6 +12,7 @@ export interface Sampled {
 }
 
 const PAGE = 250
+const GONE = -2
 const LEAST_BUNCH = 100
 /** Keys written at one moment with the default jitter put half of this share into a window. */
 const BUNCH_SHARE = 0.2
@@ -22,6 +24,13 @@ const MISSING_SHARE = 0.1
 export async function sampleKeys(client: Client, primaries: Primary[], size: number): Promise<Sampled[]> {
   const startedAt = performance.now()
   const sample = new Map<string, number>()
+  let refusal: unknown
+  // SCAN also lists the keys that this user may not read.
+  function passOver(error: unknown): number {
+    if (!messageOf(error).startsWith('NOPERM')) throw error
+    refusal = error
+    return GONE
+  }
   for (const primary of primaries) {
     let cursor = '0'
     for (let left = Math.ceil(size / primaries.length); left > 0; left -= PAGE) {
@@ -30,14 +39,15 @@ export async function sampleKeys(client: Client, primaries: Primary[], size: num
         string[],
       ]
       const elapsed = performance.now() - startedAt
-      const ttls = await Promise.all(keys.map((key) => client.pttl(key)))
+      const ttls = await Promise.all(keys.map((key) => client.pttl(key).catch(passOver)))
       ttls.forEach((ttl, at) => {
-        if (ttl !== -2) sample.set(keys[at], ttl === -1 ? Infinity : elapsed + ttl)
+        if (ttl !== GONE) sample.set(keys[at], ttl === -1 ? Infinity : elapsed + ttl)
       })
       cursor = next
       if (cursor === '0') break
     }
   }
+  if (refusal && sample.size === 0) throw refusal
   return [...sample].map(([key, expiresIn]) => ({ key, expiresIn }))
 }
 

@@ -8,7 +8,7 @@ const LEAST_DURATION_MS = 3000
 
 // Required on use, so that the other commands do not load the cache and its dependencies.
 export function addLab(program: Command): void {
-  const defences = DEFENCES.map(({ name, about }) => `  ${name.padEnd(14)}${about}`).join('\n')
+  const defences = DEFENCES.map(({ name, about }) => `  ${name.padEnd(24)}${about}`).join('\n')
   program
     .command('lab')
     .description('run cache storms against a modelled database, unprotected and defended, on a private server')

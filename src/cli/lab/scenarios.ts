@@ -6,7 +6,7 @@ export const DEFENCES = [
   { name: 'bloom', about: 'turn away ids that the database does not have' },
   { name: 'jitter', about: 'add up to a tenth to each TTL, at random' },
   { name: 'lock', about: 'one load for each key, which an update revokes' },
-  { name: 'stale', about: 'answer with the expired value while it is refreshed', ...NEEDS_LOCK },
+  { name: 'stale-while-revalidate', about: 'answer with the expired value while it is refreshed', ...NEEDS_LOCK },
   { name: 'budget', about: "cap the fleet's loads a second", ...NEEDS_LOCK },
   { name: 'local', about: 'keep copies in each process', ...NEEDS_LOCK },
   { name: 'warm', about: 'load the most popular tenth of the keys ahead', ...NEEDS_LOCK },
@@ -17,7 +17,7 @@ export type Defence = (typeof DEFENCES)[number]['name']
 
 export const SCENARIOS = {
   penetration: ['null-markers', 'bloom'],
-  breakdown: ['lock', 'stale'],
+  breakdown: ['lock', 'stale-while-revalidate'],
   avalanche: ['jitter', 'lock', 'budget'],
   outage: ['lock', 'budget', 'local', 'fallback'],
   'cold-start': ['lock', 'budget', 'warm', 'fallback'],

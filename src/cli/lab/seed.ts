@@ -23,7 +23,7 @@ export async function seed(redis: Client, plan: Plan): Promise<number> {
   async function write(ids: number[], ttl: number, isJittered = false): Promise<void> {
     const entries = ids.map((id) => ({ key: `${PREFIX}${CACHE}:${id}`, value: JSON.stringify({ id, version: 0 }) }))
     const jitter = isJittered ? (`${TTL_MS * JITTER}ms` as const) : 0
-    const staleFor = defences.includes('stale') ? STALE_MS : 0
+    const staleFor = defences.includes('stale-while-revalidate') ? STALE_MS : 0
     for (const outcome of await scripts.setWithJitterMany(entries, { ttl, jitter, staleFor })) {
       if (outcome.status === 'error') throw outcome.error
     }

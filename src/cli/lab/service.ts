@@ -58,7 +58,7 @@ function readThrough(redis: Client, plan: Plan, load: Load, has: (defence: Defen
         ttl: TTL_MS,
         jitter: has('jitter') ? JITTER : 0,
         nullTtl: has('null-markers') ? undefined : 1,
-        staleWhileRevalidate: has('stale') ? STALE_MS : undefined,
+        staleWhileRevalidate: has('stale-while-revalidate') ? STALE_MS : undefined,
         bloom: has('bloom') ? bloomOf(plan) : undefined,
         local: has('local') ? { max: plan.keys, ttl: '30s' } : undefined,
         fallback: has('fallback') ? () => PLACEHOLDER : undefined,

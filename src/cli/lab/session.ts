@@ -1,5 +1,5 @@
-import { writeFileSync } from 'node:fs'
-import { resolve } from 'node:path'
+import { accessSync, constants, writeFileSync } from 'node:fs'
+import { dirname, resolve } from 'node:path'
 import { messageOf } from '../../errors'
 import { pageHtml } from '../page/html'
 import { serve } from '../page/serve'
@@ -75,7 +75,11 @@ function offer(lab: Lab, setting: Setting, port: number): Promise<void> {
   const scenarios = SCENARIO_NAMES.map((name) => ({ name, defences: SCENARIOS[name] }))
   let trials: Trial[] = []
   let isBusy = false
-  let banner: View['banner']
+  let banner: View['banner'] = {
+    tone: 'plain',
+    title: 'pick a scenario, and press Run',
+    lines: ['It runs twice: unprotected, and then with the defences that are ticked.'],
+  }
   return serve(port, {
     html: pageHtml('lab', { controls: { scenarios, defences: [...DEFENCES] } }),
     view: () => ({ ...labView(setting, trials), banner, busy: isBusy ? progressOf(trials[0]) : undefined }),
@@ -100,7 +104,7 @@ export async function runLab(flags: LabFlags): Promise<void> {
   const setting = settingOf(flags)
   const trials = trialsOf(setting, flags.scenario, flags.defences)
   // A path that cannot be written should not cost a minute to find out.
-  if (flags.html !== undefined) writeFileSync(flags.html, '', { flag: 'a' })
+  if (flags.html !== undefined) accessSync(dirname(flags.html), constants.W_OK)
   process.stdout.on('error', () => process.exit(1))
   const lab = await Lab.open(setting.processes)
   try {

@@ -41,12 +41,13 @@ export function introOf({ rate, processes, capacity, budget, stormAtMs }: Settin
     `the trouble starts ${Number((stormAtMs / 1000).toFixed(1))} s in.`,
     `The database is a model that takes ${count(capacity)} loads a second, and the budget is ${count(budget)}.`,
     'Everything else is real, and measured.',
+    'A degraded answer is an expired value or a placeholder; a stale one is older than an update.',
   ].join(' ')
 }
 
 function storyOf({ scenario, setting: { rate, keys } }: Trial): string {
   return {
-    penetration: `${count(rate * ABSENT_SHARE)} requests a second are for absent ids, half repeated and half random`,
+    penetration: `${count(rate * ABSENT_SHARE)} absent ids a second, half repeated and half random`,
     breakdown: `a key read ${count(rate * HOT_SHARE)} times a second expires, and takes ${REBUILD_MS} ms to rebuild`,
     avalanche: `${count(keys)} keys written with one TTL reach the end of it`,
     outage: 'Redis is killed',

@@ -35,10 +35,11 @@ th:first-child, td:first-child { text-align: left; padding-left: 0; white-space:
 #defences input { margin: 0 8px 0 0; accent-color: var(--good) }
 small { display: block; margin-left: 21px; color: var(--muted) }
 select, button { font: inherit; padding: 6px 14px; margin-left: 8px; border-radius: 6px; border: 1px solid var(--line) }
+select { background: var(--page); color: inherit }
 button { background: var(--good); color: var(--card); font-weight: 600; cursor: pointer }
 button:disabled { opacity: 0.4; cursor: default }
 #busy { color: var(--warn); margin-top: 12px } #busy:empty { display: none }
-.uplot { font-family: inherit } .u-legend { width: auto } .u-legend th { border: 0 }
+.uplot { font-family: inherit } .u-legend { width: auto } .u-legend th { border: 0; font-weight: 400 }
 `
 
 const BODY = `<h1 id="title"></h1><p id="intro"></p>

@@ -19,14 +19,14 @@ function plotIn(holder, { series, limit, unit }) {
   const plot = new uPlot({
     ...size(),
     cursor: { drag: { x: false } },
-    legend: { live: false },
+    legend: { live: false, markers: { dash: (_, at) => (at > series.length ? 'dashed' : 'solid') } },
     scales: {
       x: { time: false },
       y: { range: (_, least, most) => [0, Math.max(10, most * 1.15)] },
       '%': { range: [0, 104] },
     },
     axes: [
-      { ...axis, size: 30, values: suffixed(' s') },
+      { ...axis, size: 30, incrs: [1, 2, 5, 10, 20], values: suffixed(' s') },
       { ...axis, size: 54, label: unit, labelSize: 18, labelFont: '12px system-ui, sans-serif' },
       ...(series.some(({ isPercent }) => isPercent) ? [percentAxis] : []),
     ],

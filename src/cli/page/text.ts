@@ -17,7 +17,8 @@ function chartText({ x, series, limit }: Chart): string[] {
   const step = Math.ceil(x.length / WIDTH)
   const counts = series.flatMap(({ values, isPercent }) => (isPercent ? [] : values.map(Number)))
   const top = Math.max(1, limit?.value ?? 0, ...counts)
-  const rows = series.map(({ label, values, isPercent }) => {
+  const level = limit ? [{ label: limit.label, values: x.map(() => limit.value), isPercent: false }] : []
+  const rows = [...series, ...level].map(({ label, values, isPercent }) => {
     const scale = isPercent ? 100 : top
     const points = values.filter((_, at) => at % step === 0)
     const bars = points.map((value) => (value === null ? ' ' : BARS[Math.round((value / scale) * (BARS.length - 1))]))

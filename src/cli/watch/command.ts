@@ -37,14 +37,14 @@ async function watch(flags: WatchFlags): Promise<void> {
   hasConnected = true
   try {
     const fleet = new Fleet(client, flags.prefix)
-    const look = async () => watchView(`${addressOf(flags)}, prefix ${flags.prefix}`, await fleet.look())
+    const look = async () => watchView(`${addressOf(flags)} under '${flags.prefix}'`, await fleet.look())
     let view = await look()
     if (flags.once) return console.log(viewText(view))
     if (flags.serve !== undefined) await serve(flags.serve, { html: pageHtml('watch', {}), view: () => view })
     process.stdout.on('error', () => process.exit())
     for (; ; view = await sleep(EVERY_MS).then(look)) {
-      const { title, lines = [] } = view.banner ?? {}
       if (flags.serve !== undefined) continue
+      const { title, lines = [] } = view.banner ?? {}
       if (process.stdout.isTTY) console.log(CLEAR_SCREEN + viewText(view))
       else console.log(printable(`${new Date().toISOString()} ${title}: ${lines.join(' ')}`))
     }

@@ -7,6 +7,7 @@ import { type Activity, bySecond, type Received } from '../../observe/activity'
 import { KINDS, RECENT_SECONDS, REMEDIES, type Verdict, verdict } from '../../observe/verdict'
 import { Runner } from '../../scripts/runner'
 import { type Scripts, typedScripts } from '../../scripts/scripts'
+import { abortable } from '../../timers'
 import type { Client } from '../connect'
 import { groupBy, readReports } from './reports'
 
@@ -22,6 +23,7 @@ export interface Snapshot {
 const HISTORY_SECONDS = 120
 /** A second is complete only once every process has reported past its end. */
 const SETTLE_MS = 1200
+const PATIENCE_MS = 4000
 const HOTTEST = 10
 const RANKED_CACHES = 20
 
@@ -39,6 +41,7 @@ export class Fleet {
   private readonly scripts: Scripts
   private reports: Received[] = []
   private lastEntry: string | undefined
+  private reading: Promise<Snapshot> | undefined
   private latest: Snapshot = { verdict: verdict([]), processes: 0, seconds: [], caches: [], hottest: [] }
 
   constructor(
@@ -51,7 +54,11 @@ export class Fleet {
   /** The fleet as of now, or of an earlier moment. While Redis is away, what was last seen stays beside the verdict. */
   async look(untilMs?: number): Promise<Snapshot> {
     try {
-      this.latest = await this.read(untilMs)
+      // A Cluster client holds calls for as long as it is down, so one read is waited for again rather than repeated.
+      this.reading ??= this.read(untilMs).finally(() => {
+        this.reading = undefined
+      })
+      this.latest = await abortable(this.reading, AbortSignal.timeout(PATIENCE_MS))
       return this.latest
     } catch (error) {
       if (/^(NOPERM|WRONGTYPE)/.test(messageOf(error))) throw error

@@ -12,11 +12,11 @@ function chartOf(history: Activity[]): Chart {
   const hitRates = seconds.map((second) => (second.gets > 0 ? 100 * (1 - missRate(second)) : null))
   return {
     x: Array.from({ length: SHOWN_SECONDS }, (_, at) => at + 1 - SHOWN_SECONDS),
-    unit: 'a second',
+    unit: 'loads and refusals a second',
     series: [
-      { label: 'hit rate', tone: 'good', values: hitRates, isPercent: true },
-      { label: 'loads', tone: 'bad', values: seconds.map(({ loads }) => loads) },
       { label: 'refusals', tone: 'warn', values: seconds.map(({ refusals }) => refusals) },
+      { label: 'loads', tone: 'bad', values: seconds.map(({ loads }) => loads) },
+      { label: 'hit rate', tone: 'good', values: hitRates, isPercent: true },
     ],
   }
 }
@@ -33,7 +33,7 @@ export function watchView(place: string, { verdict, processes, seconds, caches, 
   const shorten = (key: string) => (key.length > LONGEST_KEY ? `${key.slice(0, LONGEST_KEY - 1)}…` : key)
   return {
     title: 'breakwater watch',
-    intro: `${place}; ${processes} ${processes === 1 ? 'process' : 'processes'} reporting`,
+    intro: `${processes} ${processes === 1 ? 'process' : 'processes'} reporting to ${place}`,
     banner: {
       tone: TONES[kind] ?? 'bad',
       title: kind,
@@ -43,7 +43,7 @@ export function watchView(place: string, { verdict, processes, seconds, caches, 
       { title: 'Hit rate and origin load', caption: 'the last minute', chart: chartOf(seconds) },
       {
         title: 'Caches',
-        caption: `a second, over the last ${RECENT_SECONDS}`,
+        caption: `per second, averaged over the last ${RECENT_SECONDS} s`,
         table: [['cache', 'gets', 'hit rate', 'loads', 'refusals', 'failed', 'verdict'], ...caches.map(cacheRow)],
       },
       {

@@ -65,7 +65,8 @@ async function main() {
     console.log(
       `  longest Redis call ${longest} ms, ${calls.filter((ms) => ms > 10).length} over 10 ms (target: about 10)`,
     )
-    const bitmap = await redis.strlen(filterKey('bw:', cache.name))
+    let bitmap = 0
+    for (const key of await redis.keys(`${filterKey('bw:', cache.name)}*`)) bitmap += await redis.strlen(key)
     console.log(`  bitmap ${megabytes(bitmap)}; the process grew by ${megabytes(rss - rssBefore)}`)
   }
 

@@ -2,76 +2,15 @@
 --
 -- KEYS[1]  the filter
 -- KEYS[2]  its replacement, in the same Cluster slot
+-- KEYS[3…] if either is over 7 MB, each further part of the filter followed by that of its replacement
 -- ARGV[1]  step, followed by that step's arguments:
 --          begin   nonce, lease ms, capacity, error rate   repeat while it answers growing; only then read the rows
 --          load    token, lease ms, batch, up to 1,000 ids batches count from 1. With no ids it only renews the lease
 --          commit  token, max age ms, batches              the filter expires this long after begin
 --          abort   token
+--          discard                                         removes both, for when rows may have appeared unannounced
 -- Returns  begin:   growing or begun, and the token; or busy if another builder is at work
---          others:  loaded, committed or aborted; or lost if the replacement, or a batch of it, is gone
-
--- Some servers pass a large Lua number on as 1e+8, which commands reject.
-local function digits(number)
-  return string.format('%d', number)
-end
-
--- A filter is one string, so that eviction takes all of it or none: a header of 96 bytes, then the bitmap.
--- The header: magic and version (4), hashes (2), bits (10), capacity (10), begun at (13), the builder's token (30),
--- batches loaded (10), and spaces.
-local FILTER_MAGIC, FILTER_HEADER = '\0bf1', 96
-
-local function filterBytes(bits)
-  return FILTER_HEADER + math.ceil(bits / 8)
-end
-
--- Returns nothing for a key that is missing, of another type or of an unknown version.
-local function openFilter(key)
-  local header = redis.pcall('GETRANGE', key, 0, FILTER_HEADER - 1)
-  if type(header) ~= 'string' or #header < FILTER_HEADER or string.sub(header, 1, 4) ~= FILTER_MAGIC then
-    return nil
-  end
-  local bits = tonumber(string.sub(header, 7, 16))
-  return {
-    key = key,
-    hashes = tonumber(string.sub(header, 5, 6)),
-    bits = bits,
-    capacity = tonumber(string.sub(header, 17, 26)),
-    begunAt = tonumber(string.sub(header, 27, 39)),
-    token = string.sub(header, 40, 69),
-    batches = tonumber(string.sub(header, 70, 79)),
-    allocated = redis.call('STRLEN', key) >= filterBytes(bits),
-  }
-end
-
--- Calls visit(offset) for each of an id's bits until it returns true. Double hashing; the step grows so that it cannot
--- stay a multiple of the size.
-local function anyBit(filter, id, visit)
-  local hash, bits = redis.sha1hex(id), filter.bits
-  local at, step = tonumber(string.sub(hash, 1, 12), 16) % bits, tonumber(string.sub(hash, 13, 24), 16) % bits
-  for round = 1, filter.hashes do
-    if visit(digits(FILTER_HEADER * 8 + at)) then
-      return true
-    end
-    at, step = (at + step) % bits, step + round
-  end
-  return false
-end
-
--- Sets the bits of ARGV[first…], a few hundred to a command: unpack fails near 8,000 values.
-local function addIds(filter, first)
-  local fields, length = {}, 0
-  local function collect(offset)
-    fields[length + 1], fields[length + 2], fields[length + 3], fields[length + 4] = 'SET', 'u1', offset, '1'
-    length = length + 4
-  end
-  for index = first, #ARGV do
-    anyBit(filter, ARGV[index], collect)
-    if length >= 1000 or index == #ARGV then
-      redis.call('BITFIELD', filter.key, unpack(fields, 1, length))
-      length = 0
-    end
-  end
-end
+--          others:  loaded, committed, aborted or discarded; or lost if the replacement, or a batch of it, is gone
 
 -- A string, because Redis 6.2 loses the message of an error that is raised as a table.
 local function refuse(message)
@@ -100,6 +39,104 @@ end
 local function expectKeys(least, most)
   if #KEYS < least or #KEYS > most then
     refuse('KEYS must hold ' .. (least == most and least or least .. ' to ' .. most) .. ' key(s), not ' .. #KEYS)
+  end
+end
+
+-- Some servers pass a large Lua number on as 1e+8, which commands reject.
+local function digits(number)
+  return string.format('%d', number)
+end
+
+-- A filter is a bitmap behind a header of 96 bytes: magic and version (4), hashes (2), bits (10), capacity (10), begun
+-- at (13), the builder's token (30), batches loaded (10), parts allocated (2), and spaces. Allocating a string blocks
+-- the server for about 0.5 ms a megabyte, so a large bitmap is cut into parts of 7 MB, each with a copy of the header.
+local FILTER_MAGIC, FILTER_HEADER, PART_BITS = '\0bf1', 96, (7 * 2 ^ 20 - 128) * 8
+
+local function partBytes(bits, part)
+  return FILTER_HEADER + math.ceil(math.min(PART_BITS, bits - (part - 1) * PART_BITS) / 8)
+end
+
+-- A filter's parts are KEYS[first], KEYS[first + stride] and so on. The error tells a caller how many to name.
+local function partKeys(bits, first, stride)
+  local keys, count = {}, math.ceil(bits / PART_BITS)
+  if #KEYS < count * stride then
+    refuse('KEYS must name all ' .. count .. ' parts of the filter')
+  end
+  for part = 1, count do
+    keys[part] = KEYS[first + (part - 1) * stride]
+  end
+  return keys
+end
+
+local function headerOf(key)
+  local header = redis.pcall('GETRANGE', key, 0, FILTER_HEADER - 1)
+  return type(header) == 'string' and #header == FILTER_HEADER and string.sub(header, 1, 4) == FILTER_MAGIC and header
+end
+
+-- Returns nothing for a key that is missing, of another type or of an unknown version.
+local function openFilter(first, stride)
+  local header = headerOf(KEYS[first])
+  if not header then
+    return nil
+  end
+  local filter = {
+    hashes = tonumber(string.sub(header, 5, 6)),
+    bits = tonumber(string.sub(header, 7, 16)),
+    capacity = tonumber(string.sub(header, 17, 26)),
+    begunAt = tonumber(string.sub(header, 27, 39)),
+    token = string.sub(header, 40, 69),
+    batches = tonumber(string.sub(header, 70, 79)),
+    allocated = tonumber(string.sub(header, 80, 81)),
+  }
+  filter.keys = partKeys(filter.bits, first, stride)
+  filter.isWhole = redis.call('STRLEN', KEYS[first]) >= partBytes(filter.bits, 1)
+  for part = 2, #filter.keys do
+    -- A part may have been evicted, or be left over from another build.
+    filter.isWhole = filter.isWhole and string.sub(headerOf(filter.keys[part]) or '', 40, 69) == filter.token
+  end
+  return filter
+end
+
+-- Calls visit(key, offset) for each of an id's bits until it returns true. Double hashing; the step grows so that it
+-- cannot stay a multiple of the size.
+local function anyBit(filter, id, visit)
+  local hash, bits, keys = redis.sha1hex(id), filter.bits, filter.keys
+  local at, step = tonumber(string.sub(hash, 1, 12), 16) % bits, tonumber(string.sub(hash, 13, 24), 16) % bits
+  for round = 1, filter.hashes do
+    local offset = at % PART_BITS
+    if visit(keys[(at - offset) / PART_BITS + 1], digits(FILTER_HEADER * 8 + offset)) then
+      return true
+    end
+    at, step = (at + step) % bits, step + round
+  end
+  return false
+end
+
+-- Sets the bits of ARGV[first…], a few hundred to a command: unpack fails near 8,000 values.
+local function addIds(filter, first)
+  local pending, lengths = {}, {}
+  local function flush(key)
+    if lengths[key] > 0 then
+      redis.call('BITFIELD', key, unpack(pending[key], 1, lengths[key]))
+    end
+    lengths[key] = 0
+  end
+  local function collect(key, offset)
+    local fields, length = pending[key], lengths[key]
+    fields[length + 1], fields[length + 2], fields[length + 3], fields[length + 4] = 'SET', 'u1', offset, '1'
+    lengths[key] = length + 4
+    if length >= 1000 then
+      flush(key)
+    end
+  end
+  for _, key in ipairs(filter.keys) do
+    pending[key], lengths[key] = {}, 0
+  end
+  for index = first, #ARGV do
+    anyBit(filter, ARGV[index], collect)
+  end
+  for _, key in ipairs(filter.keys) do
+    flush(key)
   end
 end
 
@@ -137,9 +174,15 @@ local function isOwner(owner, token)
   return string.sub(token, 1, 16) == owner
 end
 
-expectKeys(2, 2)
-local replacement = openFilter(KEYS[2])
+expectKeys(2, 200)
+local filter, replacement = openFilter(1, 2), openFilter(2, 2)
 local steps = {}
+
+local function renew(keys, leaseMs)
+  for _, key in ipairs(keys) do
+    redis.call('PEXPIRE', key, digits(leaseMs))
+  end
+end
 
 function steps.begin()
   local owner = ownerOf(text(ARGV[2], 'nonce'))
@@ -151,23 +194,24 @@ function steps.begin()
   end
   local bitsPerId = -math.log(errorRate) / math.log(2) ^ 2
   local bits = math.ceil(capacity * bitsPerId)
-  if filterBytes(bits) > 2 ^ 29 then
-    refuse(string.format('capacity needs %.0f MB at this error rate; a Redis string holds 512 MB', bits / 2 ^ 23))
+  if bits > 2 ^ 32 then
+    refuse(string.format('capacity needs %.0f MB at this error rate; the limit is 512 MB', bits / 2 ^ 23))
   end
   if replacement and not isOwner(owner, replacement.token) then
     return { 'busy' }
   end
-  local token = replacement and replacement.token or newToken(owner)
-  if not replacement then
+  local build = replacement or { token = newToken(owner), keys = partKeys(bits, 2, 2), bits = bits, allocated = 0 }
+  -- Each part is made once only: one made again after an eviction would be empty, and hide rows.
+  local part = build.allocated + 1
+  if part <= #build.keys then
     local hashes = math.ceil(bitsPerId * math.log(2) - 0.01)
-    local header = string.format('%02d%010d%010d%013d%s%010d', hashes, bits, capacity, now(), token, 0)
-    redis.call('SET', KEYS[2], FILTER_MAGIC .. string.format('%-92s', header))
+    local header = string.format('%02d%010d%010d%013d%s%010d', hashes, bits, capacity, now(), build.token, 0)
+    redis.call('SET', build.keys[part], FILTER_MAGIC .. string.format('%-92s', header))
+    redis.call('BITFIELD', build.keys[part], 'SET', 'u1', digits(partBytes(build.bits, part) * 8 - 1), 0)
+    redis.call('SETRANGE', KEYS[2], 79, string.format('%02d', part))
   end
-  redis.call('PEXPIRE', KEYS[2], digits(leaseMs))
-  -- Zeroing a large bitmap in one go would block the server.
-  local size = math.min(redis.call('STRLEN', KEYS[2]) + 2 ^ 22, filterBytes(bits))
-  redis.call('BITFIELD', KEYS[2], 'INCRBY', 'u1', digits(size * 8 - 1), 0)
-  return { size < filterBytes(bits) and 'growing' or 'begun', token }
+  renew(build.keys, leaseMs)
+  return { part < #build.keys and 'growing' or 'begun', build.token }
 end
 
 local function isMine()
@@ -181,37 +225,46 @@ function steps.load()
   if ARGV[5] then
     expectIds(5)
   end
-  if not (isMine() and replacement.allocated and batch <= replacement.batches + 1) then
+  if not (isMine() and replacement.isWhole and batch <= replacement.batches + 1) then
     return { 'lost' }
   end
   if ARGV[5] then
     addIds(replacement, 5)
     redis.call('SETRANGE', KEYS[2], 69, string.format('%010d', math.max(batch, replacement.batches)))
   end
-  redis.call('PEXPIRE', KEYS[2], digits(leaseMs))
+  renew(replacement.keys, leaseMs)
   return { 'loaded' }
 end
 
 function steps.commit()
   local maxAgeMs, batches = whole(ARGV[3], 'max age ms', 1), whole(ARGV[4], 'batches', 0)
-  if isMine() and replacement.allocated and replacement.batches == batches then
-    redis.call('RENAME', KEYS[2], KEYS[1])
-    redis.call('PEXPIREAT', KEYS[1], digits(replacement.begunAt + maxAgeMs))
-    return { 'committed' }
+  if not (isMine() and replacement.isWhole and replacement.batches == batches) then
+    return { filter and filter.token == ARGV[2] and 'committed' or 'lost' }
   end
-  local filter = openFilter(KEYS[1])
-  return { filter and filter.token == ARGV[2] and 'committed' or 'lost' }
+  if filter then
+    redis.call('DEL', unpack(filter.keys))
+  end
+  for part, key in ipairs(partKeys(replacement.bits, 1, 2)) do
+    redis.call('RENAME', replacement.keys[part], key)
+    redis.call('PEXPIREAT', key, digits(replacement.begunAt + maxAgeMs))
+  end
+  return { 'committed' }
 end
 
 function steps.abort()
   if not isMine() then
     return { 'lost' }
   end
-  redis.call('DEL', KEYS[2])
+  redis.call('DEL', unpack(replacement.keys))
   return { 'aborted' }
 end
 
-local step = steps[ARGV[1] or ''] or refuse('step must be begin, load, commit or abort')
+function steps.discard()
+  redis.call('DEL', unpack(KEYS))
+  return { 'discarded' }
+end
+
+local step = steps[ARGV[1] or ''] or refuse('step must be begin, load, commit, abort or discard')
 return step()
 
 -- Generated from lua/src/bloom-build.lua of redis-breakwater (MIT).

@@ -2,6 +2,7 @@
 --
 -- KEYS[1]  the filter
 -- KEYS[2]  its replacement, in the same Cluster slot
+-- KEYS[3…] if either is over 7 MB, each further part of the filter followed by that of its replacement
 -- ARGV     1 to 1,000 ids
 -- Returns  added
 --          unfiltered  there is no filter, or it could not take the ids and was removed so that it hides no row
@@ -9,15 +10,15 @@
 --@include bloom-set
 --@include ids
 
-expectKeys(2, 2)
+expectKeys(2, 200)
 expectIds(1)
 
-local function addTo(key)
-  local filter = openFilter(key)
+local function addTo(filter)
   -- A replacement that is still being allocated can be passed over: its builder has not begun to read rows.
-  if not (filter and filter.allocated) then
+  if not (filter and filter.isWhole) then
     return false
   end
+  local key = filter.keys[1]
   -- The bitmap does not grow, but a full server would refuse BITFIELD as a first write. This one changes nothing.
   redis.pcall('RENAME', key, key)
   if not pcall(addIds, filter, 1) then
@@ -27,5 +28,6 @@ local function addTo(key)
   return true
 end
 
-addTo(KEYS[2])
-return addTo(KEYS[1]) and 'added' or 'unfiltered'
+local filter, replacement = openFilter(1, 2), openFilter(2, 2)
+addTo(replacement)
+return addTo(filter) and 'added' or 'unfiltered'

@@ -2,21 +2,29 @@
 --
 -- KEYS[1]  the filter
 -- KEYS[2]  its replacement, in the same Cluster slot
+-- KEYS[3…] if either is over 7 MB, each further part of the filter followed by that of its replacement
 -- ARGV[1]  step, followed by that step's arguments:
 --          begin   nonce, lease ms, capacity, error rate   repeat while it answers growing; only then read the rows
 --          load    token, lease ms, batch, up to 1,000 ids batches count from 1. With no ids it only renews the lease
 --          commit  token, max age ms, batches              the filter expires this long after begin
 --          abort   token
+--          discard                                         removes both, for when rows may have appeared unannounced
 -- Returns  begin:   growing or begun, and the token; or busy if another builder is at work
---          others:  loaded, committed or aborted; or lost if the replacement, or a batch of it, is gone
+--          others:  loaded, committed, aborted or discarded; or lost if the replacement, or a batch of it, is gone
 
 --@include bloom-set
 --@include ids
 --@include token
 
-expectKeys(2, 2)
-local replacement = openFilter(KEYS[2])
+expectKeys(2, 200)
+local filter, replacement = openFilter(1, 2), openFilter(2, 2)
 local steps = {}
+
+local function renew(keys, leaseMs)
+  for _, key in ipairs(keys) do
+    redis.call('PEXPIRE', key, digits(leaseMs))
+  end
+end
 
 function steps.begin()
   local owner = ownerOf(text(ARGV[2], 'nonce'))
@@ -28,23 +36,24 @@ function steps.begin()
   end
   local bitsPerId = -math.log(errorRate) / math.log(2) ^ 2
   local bits = math.ceil(capacity * bitsPerId)
-  if filterBytes(bits) > 2 ^ 29 then
-    refuse(string.format('capacity needs %.0f MB at this error rate; a Redis string holds 512 MB', bits / 2 ^ 23))
+  if bits > 2 ^ 32 then
+    refuse(string.format('capacity needs %.0f MB at this error rate; the limit is 512 MB', bits / 2 ^ 23))
   end
   if replacement and not isOwner(owner, replacement.token) then
     return { 'busy' }
   end
-  local token = replacement and replacement.token or newToken(owner)
-  if not replacement then
+  local build = replacement or { token = newToken(owner), keys = partKeys(bits, 2, 2), bits = bits, allocated = 0 }
+  -- Each part is made once only: one made again after an eviction would be empty, and hide rows.
+  local part = build.allocated + 1
+  if part <= #build.keys then
     local hashes = math.ceil(bitsPerId * math.log(2) - 0.01)
-    local header = string.format('%02d%010d%010d%013d%s%010d', hashes, bits, capacity, now(), token, 0)
-    redis.call('SET', KEYS[2], FILTER_MAGIC .. string.format('%-92s', header))
+    local header = string.format('%02d%010d%010d%013d%s%010d', hashes, bits, capacity, now(), build.token, 0)
+    redis.call('SET', build.keys[part], FILTER_MAGIC .. string.format('%-92s', header))
+    redis.call('BITFIELD', build.keys[part], 'SET', 'u1', digits(partBytes(build.bits, part) * 8 - 1), 0)
+    redis.call('SETRANGE', KEYS[2], 79, string.format('%02d', part))
   end
-  redis.call('PEXPIRE', KEYS[2], digits(leaseMs))
-  -- Zeroing a large bitmap in one go would block the server.
-  local size = math.min(redis.call('STRLEN', KEYS[2]) + 2 ^ 22, filterBytes(bits))
-  redis.call('BITFIELD', KEYS[2], 'INCRBY', 'u1', digits(size * 8 - 1), 0)
-  return { size < filterBytes(bits) and 'growing' or 'begun', token }
+  renew(build.keys, leaseMs)
+  return { part < #build.keys and 'growing' or 'begun', build.token }
 end
 
 local function isMine()
@@ -58,35 +67,44 @@ function steps.load()
   if ARGV[5] then
     expectIds(5)
   end
-  if not (isMine() and replacement.allocated and batch <= replacement.batches + 1) then
+  if not (isMine() and replacement.isWhole and batch <= replacement.batches + 1) then
     return { 'lost' }
   end
   if ARGV[5] then
     addIds(replacement, 5)
     redis.call('SETRANGE', KEYS[2], 69, string.format('%010d', math.max(batch, replacement.batches)))
   end
-  redis.call('PEXPIRE', KEYS[2], digits(leaseMs))
+  renew(replacement.keys, leaseMs)
   return { 'loaded' }
 end
 
 function steps.commit()
   local maxAgeMs, batches = whole(ARGV[3], 'max age ms', 1), whole(ARGV[4], 'batches', 0)
-  if isMine() and replacement.allocated and replacement.batches == batches then
-    redis.call('RENAME', KEYS[2], KEYS[1])
-    redis.call('PEXPIREAT', KEYS[1], digits(replacement.begunAt + maxAgeMs))
-    return { 'committed' }
+  if not (isMine() and replacement.isWhole and replacement.batches == batches) then
+    return { filter and filter.token == ARGV[2] and 'committed' or 'lost' }
   end
-  local filter = openFilter(KEYS[1])
-  return { filter and filter.token == ARGV[2] and 'committed' or 'lost' }
+  if filter then
+    redis.call('DEL', unpack(filter.keys))
+  end
+  for part, key in ipairs(partKeys(replacement.bits, 1, 2)) do
+    redis.call('RENAME', replacement.keys[part], key)
+    redis.call('PEXPIREAT', key, digits(replacement.begunAt + maxAgeMs))
+  end
+  return { 'committed' }
 end
 
 function steps.abort()
   if not isMine() then
     return { 'lost' }
   end
-  redis.call('DEL', KEYS[2])
+  redis.call('DEL', unpack(replacement.keys))
   return { 'aborted' }
 end
 
-local step = steps[ARGV[1] or ''] or refuse('step must be begin, load, commit or abort')
+function steps.discard()
+  redis.call('DEL', unpack(KEYS))
+  return { 'discarded' }
+end
+
+local step = steps[ARGV[1] or ''] or refuse('step must be begin, load, commit, abort or discard')
 return step()

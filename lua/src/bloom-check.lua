@@ -1,6 +1,6 @@
 -- Asks a Bloom filter whether ids may exist.
 --
--- KEYS[1]  the filter
+-- KEYS     the filter, then its further parts if it is over 7 MB
 -- ARGV     1 to 1,000 ids
 -- Returns  one word for each id:
 --          absent      certainly not added
@@ -10,17 +10,17 @@
 --@include bloom
 --@include ids
 
-expectKeys(1, 1)
+expectKeys(1, 100)
 expectIds(1)
 
-local filter = openFilter(KEYS[1])
-local function isClear(offset)
-  return redis.call('GETBIT', KEYS[1], offset) == 0
+local filter = openFilter(1, 1)
+local function isClear(key, offset)
+  return redis.call('GETBIT', key, offset) == 0
 end
 
 local reply = {}
 for index, id in ipairs(ARGV) do
-  if filter and filter.allocated then
+  if filter and filter.isWhole then
     reply[index] = anyBit(filter, id, isClear) and 'absent' or 'maybe'
   else
     reply[index] = 'unfiltered'

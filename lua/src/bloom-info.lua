@@ -1,6 +1,6 @@
 -- Describes a Bloom filter.
 --
--- KEYS[1]  the filter
+-- KEYS     the filter, then its further parts if it is over 7 MB
 -- Returns  nothing if there is no usable filter, otherwise names and values:
 --          capacity, bits, hashes
 --          age         ms since its build began
@@ -11,14 +11,14 @@
 --@include bloom
 --@include clock
 
-expectKeys(1, 1)
-local filter = openFilter(KEYS[1])
-if not (filter and filter.allocated) then
+expectKeys(1, 100)
+local filter = openFilter(1, 1)
+if not (filter and filter.isWhole) then
   return {}
 end
 
 local sampled = math.min(filter.bits, 2 ^ 23)
-local fill = redis.call('BITCOUNT', KEYS[1], FILTER_HEADER, filterBytes(sampled) - 1) / sampled
+local fill = redis.call('BITCOUNT', KEYS[1], FILTER_HEADER, partBytes(sampled, 1) - 1) / sampled
 -- stylua: ignore
 return {
   'capacity', filter.capacity,

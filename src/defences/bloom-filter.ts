@@ -1,7 +1,7 @@
 import { batched } from '../batcher'
 import { ignore } from '../errors'
 import type { BloomState } from '../observe/events'
-import { type BloomInfo, type BloomSize, bloomKeys } from '../scripts/bloom'
+import type { BloomInfo, BloomSize } from '../scripts/bloom'
 import type { Scripts } from '../scripts/scripts'
 
 export interface BloomSettings extends BloomSize {
@@ -37,9 +37,7 @@ export class BloomFilter {
 
   /** For when rows may have appeared that nobody added. */
   async discard(): Promise<void> {
-    for (const outcome of await this.scripts.invalidateMany(bloomKeys(this.key))) {
-      if (outcome.status === 'error') throw outcome.error
-    }
+    await this.scripts.bloomDiscard(this.key)
     this.noteUse(false)
   }
 

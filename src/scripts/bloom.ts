@@ -1,4 +1,5 @@
 import { type Duration, invalid, milliseconds, wholeNumber } from '../checks'
+import { messageOf } from '../errors'
 import { checkedKey } from './entries'
 import { chunks, type Runner, type ScriptName, unexpected } from './runner'
 
@@ -25,9 +26,9 @@ export type BloomBegin = { status: 'busy' } | { status: 'growing' | 'begun'; tok
 
 /** At about 7 µs an id, a call of this many holds the server for a few milliseconds. */
 export const BLOOM_BATCH = 500
-const MAX_BYTES = 2 ** 29 - 96
+const MAX_BYTES = 2 ** 29
 
-/** The bitmap's size in bytes. Refuses a filter that no Redis string can hold. */
+/** The bitmap's size in bytes. Refuses a filter above the limit. */
 export function bloomBytes({ capacity, errorRate }: BloomSize): number {
   wholeNumber('bloom.capacity', capacity)
   if (!(typeof errorRate === 'number' && errorRate >= 1e-9 && errorRate <= 0.5)) {
@@ -36,15 +37,19 @@ export function bloomBytes({ capacity, errorRate }: BloomSize): number {
   const bytesPerId = -Math.log(errorRate) / Math.LN2 ** 2 / 8
   if (capacity * bytesPerId > MAX_BYTES) {
     const most = Math.floor(MAX_BYTES / bytesPerId)
-    throw invalid('bloom.capacity', `at most ${most} at this errorRate, since a Redis string holds 512 MB`, capacity)
+    throw invalid('bloom.capacity', `at most ${most} at this errorRate, since a filter is limited to 512 MB`, capacity)
   }
   return Math.ceil(capacity * bytesPerId)
 }
 
-/** A filter and its replacement. They must share a Cluster slot, so the replacement's name carries the filter's tag. */
-export function bloomKeys(filter: string, keyPrefix = ''): [string, string] {
+/** A filter's other keys must share its Cluster slot, so their names carry its hash tag. */
+function bloomKeys(filter: string, keyPrefix: string, parts: number, withReplacement: boolean): string[] {
   const stored = keyPrefix + checkedKey(filter)
-  return [filter, /^[^{]*\{[^}]+\}/.test(stored) ? `${filter}:next` : `${filter}:next{${stored}}`]
+  const tag = /^[^{]*\{[^}]+\}/.test(stored) ? '' : `{${stored}}`
+  return Array.from({ length: parts }, (_, at) => (at === 0 ? '' : `:${at + 1}`)).flatMap((part) => {
+    const key = part ? filter + part + tag : filter
+    return withReplacement ? [key, `${filter}:next${part}${tag}`] : key
+  })
 }
 
 function oneOf<Word extends string>(script: ScriptName, word: unknown, words: readonly Word[]): Word {
@@ -55,10 +60,24 @@ function oneOf<Word extends string>(script: ScriptName, word: unknown, words: re
 const ANSWERS = ['absent', 'maybe', 'unfiltered'] as const
 
 export function bloomScripts(runner: Runner) {
-  const keysOf = (filter: string) => bloomKeys(filter, runner.connection.keyPrefix)
+  /** Filters that are over 7 MB, and their number of parts. A script that is given too few says how many it needs. */
+  const partsOf = new Map<string, number>()
+
+  async function run(script: ScriptName, filter: string, args: string[]): Promise<unknown> {
+    const parts = partsOf.get(filter) ?? 1
+    const writes = script === 'bloom-add' || script === 'bloom-build'
+    try {
+      return await runner.run(script, bloomKeys(filter, runner.connection.keyPrefix, parts, writes), args)
+    } catch (error) {
+      const needed = Number(/name all (\d+) parts/.exec(messageOf(error))?.[1])
+      if (!(needed > parts)) throw error
+      partsOf.set(filter, Math.max(needed, partsOf.get(filter) ?? 1))
+      return run(script, filter, args)
+    }
+  }
 
   async function build(filter: string, args: (string | number)[]) {
-    return (await runner.run('bloom-build', keysOf(filter), args.map(String))) as string[]
+    return (await run('bloom-build', filter, args.map(String))) as string[]
   }
 
   async function step(filter: string, success: string, args: (string | number)[]): Promise<boolean> {
@@ -68,13 +87,13 @@ export function bloomScripts(runner: Runner) {
 
   return {
     async bloomCheck(filter: string, ids: readonly string[]): Promise<BloomAnswer[]> {
-      const calls = chunks(ids, BLOOM_BATCH).map((batch) => runner.run('bloom-check', [checkedKey(filter)], batch))
+      const calls = chunks(ids, BLOOM_BATCH).map((batch) => run('bloom-check', filter, batch))
       return (await Promise.all(calls)).flat().map((word) => oneOf('bloom-check', word, ANSWERS))
     },
 
     /** False if there is no filter to take the ids, in which case every id counts as maybe. */
     async bloomAdd(filter: string, ids: readonly string[]): Promise<boolean> {
-      const calls = chunks(ids, BLOOM_BATCH).map((batch) => runner.run('bloom-add', keysOf(filter), batch))
+      const calls = chunks(ids, BLOOM_BATCH).map((batch) => run('bloom-add', filter, batch))
       return (await Promise.all(calls)).every((word) => oneOf('bloom-add', word, ['added', 'unfiltered']) === 'added')
     },
 
@@ -114,9 +133,14 @@ export function bloomScripts(runner: Runner) {
       return step(filter, 'aborted', ['abort', token])
     },
 
+    /** Removes the filter and any build of it, for when rows may have appeared that nobody added. */
+    async bloomDiscard(filter: string): Promise<void> {
+      await step(filter, 'discarded', ['discard'])
+    },
+
     /** Null if there is no usable filter. */
     async bloomInfo(filter: string): Promise<BloomInfo | null> {
-      const reply = (await runner.run('bloom-info', [checkedKey(filter)], [])) as unknown[]
+      const reply = (await run('bloom-info', filter, [])) as unknown[]
       if (reply.length === 0) return null
       const [capacity, bits, hashes, age, expiresIn, fill] = chunks(reply, 2).map(([, value]) => Number(value))
       const estimatedIds = Math.round((-bits / hashes) * Math.log(1 - fill))

@@ -57,7 +57,7 @@ const BAD_CALLS = {
     ['ids', FILTER],
   ],
   'bloom-check': [['ids', 'f', ...TOO_MANY]],
-  'bloom-info': [['KEYS', FILTER]],
+  'bloom-info': [['KEYS', []]],
   'bloom-build': [
     ['step', FILTER, 'start'],
     ['lease ms', FILTER, 'begin', 'nonce', 0, 100, 0.01],

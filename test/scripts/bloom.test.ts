@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict'
+import { loadScripts } from '../../src/scripts'
 import { bloomBytes } from '../../src/scripts/bloom'
 import { chunks } from '../../src/scripts/runner'
 import { MINUTE, range, useServer } from './harness'
@@ -80,12 +81,42 @@ contract('a build that misses a batch, was aborted or lost its lease is never sw
   assert.equal(await redis.dbsize(), 0)
 })
 
-contract('a large bitmap is allocated in steps, to the size that the typed functions predict', async (tools) => {
-  const steps = []
-  do steps.push((await begin(tools.call, 'nonce', 10_000_000, 0.01))[0])
-  while (steps.at(-1) === 'growing')
-  assert.deepEqual(steps, ['growing', 'growing', 'begun'])
-  assert.equal(await tools.redis.strlen('f:next'), 96 + bloomBytes({ capacity: 10_000_000, errorRate: 0.01 }))
+contract(
+  'a large bitmap is allocated a part at a time, to the size that the typed functions predict',
+  async (tools) => {
+    const keys = [...KEYS, 'f:2', 'f:next:2']
+    await assert.rejects(begin(tools.call, 'nonce', 10_000_000, 0.01), /all 2 parts/)
+    const step = async () => (await tools.call('bloom-build', keys, 'begin', 'nonce', MINUTE, 10_000_000, 0.01))[0]
+    assert.deepEqual([await step(), await step()], ['growing', 'begun'])
+    const bytes = (await tools.redis.strlen('f:next')) + (await tools.redis.strlen('f:next:2'))
+    assert.equal(bytes, 2 * 96 + bloomBytes({ capacity: 10_000_000, errorRate: 0.01 }))
+    // A late copy of the call must not put an empty part in place of an evicted one.
+    await tools.redis.del('f:next:2')
+    await step()
+    assert.equal(await tools.redis.exists('f:next:2'), 0)
+  },
+)
+
+scenario('a filter in parts is found by a new client, and hides nothing once a part is evicted', async (tools) => {
+  const [ids, lease] = [range(500).map(String), MINUTE]
+  const builder = await loadScripts(tools.redis)
+  async function rebuild(capacity) {
+    const options = { capacity, errorRate: 0.01, nonce: crypto.randomUUID(), lease }
+    let begun = await builder.bloomBegin('{f}', options)
+    while (begun.status === 'growing') begun = await builder.bloomBegin('{f}', options)
+    assert.ok(await builder.bloomLoad('{f}', ids, { token: begun.token, lease, batch: 1 }))
+    assert.ok(await builder.bloomCommit('{f}', { token: begun.token, maxAge: MINUTE, batches: 1 }))
+  }
+  await rebuild(15_000_000)
+  assert.ok(await (await loadScripts(tools.redis)).bloomAdd('{f}', ['new']))
+  const reader = await loadScripts(tools.redis)
+  assert.deepEqual(new Set(await reader.bloomCheck('{f}', [...ids, 'new'])), new Set(['maybe']))
+  assert.deepEqual(await reader.bloomCheck('{f}', ['other']), ['absent'])
+  assert.deepEqual((await tools.redis.keys('*')).sort(), ['{f}', '{f}:2', '{f}:3'])
+  await tools.redis.del('{f}:2')
+  assert.deepEqual(await reader.bloomCheck('{f}', ['other']), ['unfiltered'])
+  await rebuild(1000)
+  assert.deepEqual(await tools.redis.keys('*'), ['{f}'])
 })
 
 for (const [errorRate, bits, hashes] of [

@@ -44,7 +44,7 @@ scenario('entries are written as they always were', async ({ call, redis }) => {
 
 // Capacity 10 at an error rate of 0.01, holding "888", "café" and "".
 const BITMAP = Buffer.from('0821800380b5400040825228', 'hex')
-const filterHeader = (begunAt, token) => `\0bf10700000000960000000010${begunAt}${token}0000000001`.padEnd(96)
+const filterHeader = (begunAt, token) => `\0bf10700000000960000000010${begunAt}${token}000000000101`.padEnd(96)
 
 scenario('a stored Bloom filter is read as it always was', async ({ call, redis }) => {
   await redis.set('f', Buffer.concat([Buffer.from(filterHeader(1750000000000, TOKEN)), BITMAP]))

@@ -1,4 +1,3 @@
-import { bloomKeys } from '../../scripts/bloom'
 import { chunks, type Failed, MAX_BATCH } from '../../scripts/runner'
 import type { Scripts } from '../../scripts/scripts'
 import type { Workload } from './workload'
@@ -41,7 +40,9 @@ export class Keyspace {
 
   async remove(scripts: Scripts): Promise<void> {
     const remove = async (keys: string[]) => expectAll(await scripts.invalidateMany(keys), 'removed', 'absent')
-    for (const keys of chunks([...bloomKeys(this.single), ...this.keys])) await remove(keys)
+    // It removes the single key whatever that holds, and with it the other keys of a filter.
+    await scripts.bloomDiscard(this.single)
+    for (const keys of chunks(this.keys)) await remove(keys)
     const used = this.unused
     for (this.unused = 0; this.unused < used; ) await remove(take(MAX_BATCH, this.nextUnused))
   }

@@ -79,12 +79,13 @@ export class Writer<Id, V> {
     const lock = await this.takeLock(key)
     const isLatest = this.setting.get(key) === turn
     if (isLatest) this.setting.delete(key)
-    // Sets of one batch share a token, so one that was overtaken must leave the lock to the set that overtook it.
     const fill = lock.status === 'acquired' && isLatest ? await store.fill(key, lock.token, stored) : undefined
-    if (fill?.status === 'error' && lock.status === 'acquired') {
+    if (fill?.status === 'error') {
       shared.events.emit.error?.({ cache: settings.name, key, during: 'fill', error: fill.error })
-      await store.unlock(key, lock.token)
     }
+    // Sets of one batch share a token, so one that another set overtook must leave the lock to that set.
+    const isUnused = fill ? fill.status === 'error' : !this.setting.has(key)
+    if (lock.status === 'acquired' && isUnused) await store.unlock(key, lock.token)
     if (fill?.status !== 'stored') this.deleteAgain(() => this.revokeOrRetry([key], store.invalidate([key])))
     this.end()
     if (lock.status === 'error') throw notConfirmed(this.describe(key), lock.error)

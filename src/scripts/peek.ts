@@ -17,6 +17,7 @@ const MAGIC = '\0bw'
 const HEADER = 28
 const LEASE = 41
 const UNDECIDED: Peek = { status: 'undecided' }
+const UNTIMED: Peek = { status: 'undecided' }
 
 function open(raw: Value | null, freshFor: number | undefined): Peek {
   if (raw === null) return UNDECIDED
@@ -24,7 +25,8 @@ function open(raw: Value | null, freshFor: number | undefined): Peek {
   if (!start.startsWith(MAGIC)) return { status: 'found', value: raw, freshFor: freshFor ?? Infinity }
   // A null marker lives exactly as long as it is fresh, so it needs no clock.
   if (start.startsWith('1n-', 3)) return { status: 'found', value: null, freshFor: freshFor ?? Infinity }
-  if (freshFor === undefined || !start.startsWith('1v', 3)) return UNDECIDED
+  if (!start.startsWith('1v', 3)) return UNDECIDED
+  if (freshFor === undefined) return UNTIMED
   return { status: 'found', value: raw.slice(start[5] === '-' ? HEADER : HEADER + LEASE), freshFor }
 }
 
@@ -41,7 +43,11 @@ export function peek(
 ): Promise<(Peek | Failed)[]> {
   const { connection } = runner
   const untimed = (batch: string[]) =>
-    connection.mget(batch, binary).then((raws) => raws.map((raw) => open(raw, undefined)))
+    connection.mget(batch, binary).then((raws) => {
+      const peeks = raws.map((raw) => open(raw, undefined))
+      // Rare in a cache that needs no times: mostly a fresh value under the lock of a refresh.
+      return peeks.includes(UNTIMED) ? withTimes(batch) : peeks
+    })
   const withTimes = async (batch: string[]) => {
     const [times, raws] = await Promise.all(
       connection.together(() => [runner.run('fresh-for', batch, []), connection.mget(batch, binary)] as const),

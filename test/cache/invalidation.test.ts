@@ -130,6 +130,12 @@ test('of the writes of one tick, the last wins', async () => {
   assert.deepEqual(await cache.getMany([1, 2, 3]), ['b', 'loaded', null])
 })
 
+test('a set that an invalidation overtakes leaves no lock', async () => {
+  const cache = rig.cache({})
+  await Promise.all([cache.invalidate(9), cache.set(1, 'a'), cache.invalidate(1)])
+  assert.equal(await rig.admin.exists('bw:item:1'), 0)
+})
+
 test('a set whose value cannot be stored still invalidates', async () => {
   const cache = rig.cache({ load: () => 'loaded' })
   await cache.set(1, 'old')

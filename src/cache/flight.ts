@@ -140,9 +140,14 @@ export class Flight<Id, V> implements Job, Wanted<Id, V> {
     const { store } = flights.parts
     const unconfirmed = flights.unconfirmed(key)
     if (unconfirmed) return { status: 'error', error: unconfirmed }
-    if (!this.mustReplace) return store.getOrLock(key, this.aheadMs)
-    this.mustReplace = false
-    return (await store.takeLocks([key]))[0]
+    if (this.mustReplace) {
+      this.mustReplace = false
+      return (await store.takeLocks([key]))[0]
+    }
+    const read = await store.getOrLock(key, this.aheadMs)
+    // The client may have sent the call again to a new primary, which may have missed an invalidation.
+    const doubt = (read.status === 'hit' || read.status === 'null') && flights.unconfirmed(key)
+    return doubt ? { status: 'error', error: doubt } : read
   }
 
   private async loadWithoutLock(reason: BreakwaterError): Promise<void> {

@@ -14,10 +14,13 @@ interface Client extends Emitter {
 
 interface Master {
   address: string
+  client?: Client
 }
 
 interface Cluster extends Emitter {
   _options?: { keyPrefix?: Value }
+  /** From version 5. */
+  _slots?: { rediscover(startWith: Client): Promise<unknown> }
   isOpen: boolean
   masters: Master[]
   slots: ({ master: Master } | undefined)[]
@@ -48,9 +51,17 @@ export function overNodeRedis(redis: NodeRedis): Connection {
     isCluster,
     evaluate: (command, script, keys, args, binary) => send([command, script, String(keys.length)], keys, args, binary),
     mget: (keys, binary) => send(['mget'], keys, [], binary) as Promise<(Value | null)[]>,
-    // node-redis gathers a tick's commands into one write by itself, and finds new shards only when it is redirected.
+    // node-redis gathers a tick's commands into one write by itself.
     together: (issue) => issue(),
-    refreshShards: ignore,
+    // By itself it finds new shards only when it is redirected, which a dead node never does. The node that it asks
+    // must be one that answers, or the search would hang, and every later one with it.
+    refreshShards() {
+      if (!isCluster || !redis.isOpen) return
+      const clients = redis.masters.flatMap(({ client }) => (client?.isReady ? client : []))
+      Promise.any(clients.map((client) => client.sendCommand(['ping']).then(() => client)))
+        .then((witness) => redis._slots?.rediscover(witness))
+        .catch(ignore)
+    },
     shardOf: (key) => (isCluster ? (redis.slots[slotOf(keyPrefix + key)]?.master.address ?? '') : ''),
     async primaries() {
       const clients = isCluster ? await Promise.all(redis.masters.map((node) => redis.nodeClient(node))) : [redis]
@@ -61,7 +72,9 @@ export function overNodeRedis(redis: NodeRedis): Connection {
       })
     },
     isReady: () => (isCluster ? redis.isOpen && redis.masters.length > 0 : redis.isReady),
-    onReconnect: (listener) => listenTo(redis, isCluster ? ['node-ready', 'node-disconnect'] : ['ready'], listener),
+    // Queued calls leave with the handshake, and their replies can be delivered before 'ready' is.
+    onReconnect: (listener) =>
+      listenTo(redis, isCluster ? ['node-connect', 'node-disconnect'] : ['connect', 'ready'], listener),
     subscribe(channel, onMessage, onClose) {
       let subscriber: Client | undefined
       let closed = false

@@ -80,7 +80,7 @@ export class Engine<Id, V> {
     const { shared, reporter } = this.parts
     if (isRedisUp) this.writer.unconfirmed.forgetOld()
     this.flights.origin.wake()
-    const report = reporter.next()
+    const report = reporter.next(this.parts.bloom?.state)
     await Promise.all([
       this.ranking.flush().catch(ignore),
       report && shared.runner.run('report-stats', [statsKey(shared.prefix)], [JSON.stringify(report)]).catch(ignore),

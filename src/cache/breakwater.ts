@@ -88,6 +88,7 @@ export class Breakwater {
     }
     this.#stopListening = connection.onReconnect(() => {
       this.#tell((engine) => engine.failedOver())
+      this.#shared.budget?.reconnected()
       this.#shared.subscription.reopen()
     })
     this.#ticker = setInterval(() => {

@@ -7,9 +7,13 @@ const HEARTBEAT_MS = 250
 const ASSUMED_FLEET = 10
 /** Longer than the longest wait between reconnections of either client, at its default settings. */
 const LONGEST_RECONNECT_MS = 7000
+/** A restart or a flush empties the count, and may pass unnoticed here, so a smaller fleet is believed only after this. */
+const SHRINK_MS = 1500
 /** The pacing of take-budget, for when it cannot be reached. */
 const SPREAD_MS = 1040
 const SAVED_MS = 25
+/** How long after a process's last call take-budget sets its share aside. Until then the others may be spending it. */
+const SILENT_MS = 750
 
 export interface Grant {
   granted: number
@@ -19,6 +23,7 @@ export interface Grant {
 /** The fleet's rate of loads. Redis keeps it; without Redis each process keeps to its share. */
 export class Budget {
   private fleet: number | undefined
+  private answeredAt = -Infinity
   private failingSince: number | undefined
   /** Until then others may still be spending their shares without Redis, which has not counted them yet. */
   private waryUntil = 0
@@ -46,17 +51,27 @@ export class Budget {
     const leastFleet = performance.now() < this.waryUntil ? (this.fleet ?? ASSUMED_FLEET) : 0
     try {
       const permits = await this.scripts.takeBudget(this.key, { perSecond, wanted, member, priority, leastFleet })
-      if (permits.fleet >= leastFleet) this.fleet = permits.fleet
+      if (permits.fleet >= leastFleet) {
+        this.fleet = permits.fleet
+        this.waryUntil = performance.now() + SHRINK_MS
+      }
+      this.answeredAt = performance.now()
       this.failingSince = undefined
       return permits
     } catch {
       if (this.failingSince === undefined) {
         this.failingSince = performance.now()
+        const start = Math.max(this.failingSince, this.answeredAt + SILENT_MS)
         // A random start keeps a fleet that lost Redis together from loading in step.
-        this.nextLocalPermit = this.failingSince + (Math.random() * SPREAD_MS) / this.share
+        this.nextLocalPermit = start + (Math.random() * SPREAD_MS) / this.share
       }
       return this.takeOwnShare(wanted)
     }
+  }
+
+  /** This process may be the first one back at an empty server. */
+  reconnected(): void {
+    if (this.fleet !== undefined) this.waryUntil = performance.now() + LONGEST_RECONNECT_MS
   }
 
   async close(): Promise<void> {
@@ -68,7 +83,7 @@ export class Budget {
   /** Clients back off, so the others may take about as long to come back as the outage has lasted. */
   private stayWary(since: number): void {
     const now = performance.now()
-    this.waryUntil = now + Math.min(LONGEST_RECONNECT_MS, now - since + 1500)
+    this.waryUntil = now + Math.min(LONGEST_RECONNECT_MS, now - since + SHRINK_MS)
   }
 
   private takeOwnShare(wanted: number): Grant {

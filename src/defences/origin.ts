@@ -9,6 +9,7 @@ import { Slots } from './slots'
 /** The most loads that one cache queues in one process. */
 export const MAX_QUEUE = 100_000
 const MAX_GROUP = 1000
+const OPEN_MS = 1000
 /** A queued background load holds its key's lock, and a live get in another process may be waiting behind it. */
 const BACKGROUND_PATIENCE_MS = 2000
 
@@ -54,36 +55,38 @@ export class Origin<J extends Job> {
   private readonly live = new Denque<Ticket<J>>()
   private readonly background = new Denque<Ticket<J>>()
   private pumping = false
+  private refusingUntil = 0
   private closedBy: BreakwaterError | undefined
   // Twenty loads in five seconds are needed to open it: one bad key, backed off, cannot shut out the others.
   private readonly breaker = circuitBreaker(
     handleWhen((error) => !isRefusal(error) && !hasCode(error, 'CODEC_ERROR')),
-    { halfOpenAfter: 1000, breaker: new SamplingBreaker({ threshold: 0.5, duration: 5000, minimumRps: 4 }) },
+    { halfOpenAfter: OPEN_MS, breaker: new SamplingBreaker({ threshold: 0.5, duration: 5000, minimumRps: 4 }) },
   )
 
   constructor(private readonly options: OriginOptions<J>) {
     this.slots = new Slots(options.concurrency, () => this.wake())
     this.breaker.onStateChange((state) => {
       this.breakerState = state === CircuitState.Closed ? 'closed' : state === CircuitState.Open ? 'open' : 'half-open'
+      if (state === CircuitState.Open) {
+        // Now, since they would otherwise wait for permits, and take them from the caches whose origins are well.
+        this.refusingUntil = performance.now() + OPEN_MS
+        this.refuseQueued(this.breakerOpen())
+      }
       options.onBreaker(this.breakerState)
+      this.wake()
     })
   }
 
   /** Settles the ticket with the loader's result or error, with a refusal, or with DROPPED. */
   submit(ticket: Ticket<J>): void {
-    const { budget, queueMs } = this.options
-    const { isBackground, isGroupable } = ticket.job
-    const byRate = budget && !isGroupable ? Math.max(this.slots.limit, (budget.share * queueMs) / 1000) : Infinity
-    const ahead = isBackground ? this.queued : this.live.length
-    if (this.closedBy || ahead >= Math.min(MAX_QUEUE, byRate)) {
-      ticket.reject(
-        this.closedBy ?? new BreakwaterError('ORIGIN_BUSY', `${ahead} loads are already queued for the origin`),
-      )
+    const refusal = this.refusalOf(ticket.job)
+    if (refusal) {
+      ticket.reject(refusal)
       return
     }
     ticket.isQueued = true
     this.queued++
-    ;(isBackground ? this.background : this.live).push(ticket)
+    ;(ticket.job.isBackground ? this.background : this.live).push(ticket)
     this.wake()
   }
 
@@ -104,8 +107,22 @@ export class Origin<J extends Job> {
 
   close(error: BreakwaterError): void {
     this.closedBy = error
-    for (const ticket of [...this.live.toArray(), ...this.background.toArray()]) {
-      if (this.leave(ticket)) ticket.reject(error)
+    this.refuseQueued(error)
+  }
+
+  private refusalOf({ isBackground, isGroupable }: J): BreakwaterError | undefined {
+    if (this.closedBy) return this.closedBy
+    if (this.breakerState === 'open' && performance.now() < this.refusingUntil) return this.breakerOpen()
+    const { budget, queueMs } = this.options
+    const byRate = budget && !isGroupable ? Math.max(this.slots.limit, (budget.share * queueMs) / 1000) : Infinity
+    const ahead = isBackground ? this.queued : this.live.length
+    if (ahead < Math.min(MAX_QUEUE, byRate)) return undefined
+    return new BreakwaterError('ORIGIN_BUSY', `${ahead} loads are already queued for the origin`)
+  }
+
+  private refuseQueued(error: BreakwaterError): void {
+    for (const lane of [this.live, this.background]) {
+      for (let ticket = lane.shift(); ticket; ticket = lane.shift()) if (this.leave(ticket)) ticket.reject(error)
     }
   }
 
@@ -127,9 +144,10 @@ export class Origin<J extends Job> {
   }
 
   private room(lane: Denque<Ticket<J>>): number {
-    // One trial load decides for all, and the rest wait here rather than on permits that would go stale.
-    if (this.breakerState === 'half-open') return 0
     const { limit, taken } = this.slots
+    // One trial load decides for all, and the rest wait here rather than on permits that would go stale. If the trial
+    // gives up its slot to read through this cache, loads must go on, one at a time.
+    if (this.breakerState === 'half-open') return taken === 0 ? 1 : 0
     return (lane === this.live ? limit : Math.ceil(limit / 2)) - taken
   }
 
@@ -173,18 +191,18 @@ export class Origin<J extends Job> {
 
   private start(group: Ticket<J>[]): void {
     const call = () => this.options.call(group.map(({ job }) => job))
-    this.slots
-      .run(() => this.breaker.execute(call))
-      .then(
-        (results) => {
-          for (let at = 0; at < group.length; at++) group[at].resolve(results[at])
-        },
-        (error) => {
-          const isOpen = error instanceof BrokenCircuitError && this.breakerState !== 'closed'
-          const failure = isOpen ? this.breakerOpen() : error
-          for (const ticket of group) ticket.reject(failure)
-        },
-      )
+    // The breaker would hold a load until the trial has ended, and the trial may be waiting for it.
+    const guarded = () => (this.breakerState === 'half-open' ? call() : this.breaker.execute(call))
+    this.slots.run(guarded, this.breakerState !== 'closed').then(
+      (results) => {
+        for (let at = 0; at < group.length; at++) group[at].resolve(results[at])
+      },
+      (error) => {
+        const isOpen = error instanceof BrokenCircuitError && this.breakerState !== 'closed'
+        const failure = isOpen ? this.breakerOpen() : error
+        for (const ticket of group) ticket.reject(failure)
+      },
+    )
   }
 
   private breakerOpen(): BreakwaterError {

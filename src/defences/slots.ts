@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 
-/** A loader that waits this long for another cache may be part of a cycle between the two. */
+/** A loader that waits this long for another cache may be part of a cycle that has not been seen. */
 const CYCLE_MS = 250
 
 interface Slot {
@@ -24,12 +24,17 @@ export function callingSlot(): Slot | undefined {
 /**
  * A bulkhead that loaders can re-enter. If every slot were held by a loader waiting for a get that is queued behind
  * it, nothing would move. So the loader that takes the last slot is followed, and gives its slot up while it waits
- * for a get of its own. Once a cache is seen to read through itself, all its loaders are followed.
+ * for a get that may lead back here. Once a cache is seen to read through itself, directly or by way of others, all
+ * its loaders are followed.
  */
 export class Slots {
   private readonly held = new Set<Slot>()
   private readonly resuming: (() => void)[] = []
+  /** The caches that this one's loaders have been seen to read. */
+  private readonly reads = new Set<Slots>()
   private readsItself = false
+  /** Followed loaders that are waiting for this cache. Its own are followed meanwhile, to see where they lead. */
+  private awaitedBy = 0
 
   constructor(
     readonly limit: number,
@@ -41,8 +46,8 @@ export class Slots {
   }
 
   /** The caller has checked that a slot is free. */
-  async run<T>(load: () => Promise<T>): Promise<T> {
-    const slot = { owner: this, followed: this.readsItself, waits: 0, ended: false }
+  async run<T>(load: () => Promise<T>, mustFollow: boolean): Promise<T> {
+    const slot = { owner: this, followed: mustFollow || this.readsItself || this.awaitedBy > 0, waits: 0, ended: false }
     this.held.add(slot)
     if (!slot.followed && this.taken >= this.limit) {
       // Quick loaders will have made room by the next turn, and then nobody needs following.
@@ -65,18 +70,28 @@ export class Slots {
     const { owner } = slot
     if (slot.ended) return get
     slot.waits++
-    const timer = owner === this ? undefined : setTimeout(() => owner.release(slot), CYCLE_MS).unref()
-    if (owner === this) {
-      this.followAll()
-      this.release(slot)
+    this.awaitedBy++
+    owner.reads.add(this)
+    const isCycle = this.leadsTo(owner)
+    const timer = isCycle ? undefined : setTimeout(() => owner.release(slot), CYCLE_MS).unref()
+    if (isCycle) {
+      owner.followAll()
+      owner.release(slot)
     }
     try {
       return await get
     } finally {
       clearTimeout(timer)
+      this.awaitedBy--
       // While another of its gets is pending, taking the slot back could block that get.
       if (--slot.waits === 0) await owner.retake(slot)
     }
+  }
+
+  private leadsTo(target: Slots): boolean {
+    const reached = new Set<Slots>([this])
+    for (const cache of reached) for (const next of cache.reads) reached.add(next)
+    return reached.has(target)
   }
 
   /** The loaders that began unfollowed may all be waiting for gets too, and cannot say so. */

@@ -37,7 +37,7 @@ function startWorker() {
   return worker
 }
 
-/** Four processes, two on ioredis and two on node-redis, which serve one run after another. */
+/** Four processes, which serve one run after another. Two use node-redis, except with Sentinel, and two ioredis. */
 export function startChecker() {
   const workers = Array.from({ length: PROCESSES }, startWorker)
   const all = (holds: (worker, at: number) => unknown) => eventually(() => workers.every(holds), PATIENCE)

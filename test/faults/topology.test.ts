@@ -1,0 +1,103 @@
+import assert from 'node:assert/strict'
+import { describe, test } from 'node:test'
+import { slotOf } from '../../src/client/slot'
+import { LIBRARIES } from '../support/clients'
+import { command, startCluster, startSentinel } from '../support/servers'
+import { cutReplication, moveSlotOf } from '../support/topology'
+import { eventually, gate } from '../support/wait'
+import { cleanUp, connectMember, keepBusy, range } from './rig'
+
+const idsOn = (shard: number) => range(90).filter((id) => Math.floor((slotOf(`bw:row:${id}`) * 3) / 16_384) === shard)
+
+/** Caches a row on both servers, and then has the primary alone confirm its invalidation. */
+async function loseInvalidation({ cache, db }, id, primary, replica) {
+  await cache.get(id)
+  await eventually(async () => (await command(replica, 'KEYS', `bw:row:${id}`)).length > 0)
+  await eventually(async () => (await command(primary, 'WAIT', 1, 100)) === 1)
+  await cutReplication(primary)
+  db.write(id)
+  await cache.invalidate(id)
+}
+
+async function clusterFor(t, options) {
+  const cluster = await startCluster(options)
+  cleanUp(t, cluster.stop)
+  return cluster
+}
+
+describe('Sentinel and Cluster', { concurrency: 3 }, () => {
+  test('after a Sentinel failover under load, an invalidation that the replica missed is repeated', async (t) => {
+    const group = await startSentinel()
+    cleanUp(t, group.stop)
+    const writer = await connectMember(t, group.options)
+    const reader = await connectMember(t, group.options, { db: writer.db, local: { max: 10, ttl: '10m' } })
+    const load = keepBusy(writer, range(10, 100))
+    await loseInvalidation(writer, 1, group.primary, group.replica)
+    await group.failover()
+    assert.equal(await writer.hit(1), 2)
+    await eventually(async () => (await reader.hit(1, 'local')) === 2)
+    await eventually(async () => (await command(group.replica, 'PUBSUB', 'NUMSUB', 'bw:events'))[1] === 2)
+    assert.deepEqual(await load.stop(), [])
+  })
+
+  for (const library of LIBRARIES) {
+    for (const fault of ['kill', 'freeze']) {
+      const what = fault === 'kill' ? 'killed' : 'frozen'
+      test(`${library}: a ${what} Cluster primary is replaced under load, and no invalidation is lost`, async (t) => {
+        const { nodes, primaries, replicas } = await clusterFor(t, { replicas: true })
+        const member = await connectMember(t, { nodes }, { library })
+        const [id] = idsOn(0)
+        const load = keepBusy(member, range(10, 100))
+        try {
+          await loseInvalidation(member, id, primaries[0], replicas[0])
+          await primaries[0][fault]()
+          await eventually(async () => (await command(replicas[0], 'ROLE'))[0] === 'master')
+          assert.equal(await member.hit(id), 2)
+          await member.confirmed()
+          const count = (state) => member.states.filter((each) => each === state).length
+          await eventually(() => count('up') === count('down'))
+        } finally {
+          assert.deepEqual(await load.stop(), [])
+        }
+      })
+    }
+
+    test(`${library}: one dead shard leaves the others cached`, async (t) => {
+      const { nodes, primaries } = await clusterFor(t, { args: ['--cluster-require-full-coverage', 'no'] })
+      const { cache, db, hit, confirmed } = await connectMember(t, { nodes }, { library })
+      await cache.getMany(range(90))
+      await primaries[0].kill()
+      db.loads.length = 0
+      assert.deepEqual(await cache.getMany(range(90)), Array(90).fill(1))
+      assert.deepEqual(new Set(db.loads), new Set(idsOn(0)))
+      await assert.rejects(cache.invalidate(idsOn(0)[0]), { code: 'INVALIDATION_UNCONFIRMED' })
+      await cache.invalidate(idsOn(1)[0])
+      assert.equal(await hit(idsOn(1)[0]), 1)
+
+      await primaries[0].restart()
+      await confirmed()
+      assert.equal(await hit(idsOn(0)[0]), 1)
+    })
+
+    test(`${library}: a lock moves with its slot under load, and an invalidation still revokes it`, async (t) => {
+      const { nodes, primaries } = await clusterFor(t)
+      const member = await connectMember(t, { nodes }, { library, lockTtl: '1m', loadTimeout: '1m' })
+      const { cache, db, hit } = member
+      const load = keepBusy(member, range(10, 100))
+      const held = gate()
+      const rows = cache.getMany([1, 2], { load: () => held.pass().then(() => 'loaded before the move') })
+      await eventually(() =>
+        Promise.all([1, 2].map((id) => member.client.redis.exists(`bw:row:${id}`))).then((found) =>
+          found.every(Boolean),
+        ),
+      )
+      await moveSlotOf('bw:row:1', primaries, async () => {})
+      await moveSlotOf('bw:row:2', primaries, () => db.write(2) && cache.invalidate(2))
+      for (const id of range(5, 100)) await moveSlotOf(`bw:row:${id}`, primaries, () => cache.get(id))
+      held.open()
+      await rows
+      assert.deepEqual([await hit(1), await hit(2)], ['loaded before the move', 2])
+      assert.deepEqual(await load.stop(), [])
+    })
+  }
+})

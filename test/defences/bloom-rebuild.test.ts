@@ -137,6 +137,20 @@ test('a filter that is allocated in several steps takes its ids', async () => {
   assert.deepEqual(db.loaded, [99])
 })
 
+test('a large filter takes adds from a new process, and hides nothing once one part is evicted', async () => {
+  const db = table(range(100))
+  const large = () => rig.cache({ load: db.load, bloom: { capacity: 10_000_000 } })
+  const cache = large()
+  await cache.bloom.rebuild(db.ids)
+  db.rows.add('added')
+  await large().bloom.add('added')
+  assert.deepEqual(await large().get('added'), { id: 'added' })
+  assert.equal(await rig.admin.del(`${FILTER}:2`), 1)
+  await cache.bloom.add('another')
+  assert.ok((await cache.getMany(range(100))).every(Boolean))
+  assert.equal(await cache.bloom.info(), null)
+})
+
 function counted(ids) {
   const source = () => {
     source.calls++

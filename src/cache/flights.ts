@@ -3,18 +3,21 @@ import type { Stamp } from '../defences/local-tier'
 import { Origin } from '../defences/origin'
 import type { BreakwaterError } from '../errors'
 import type { EventMap } from '../observe/events'
-import { BACKOFF_MS, Flight, type Waiter } from './flight'
+import { Flight } from './flight'
 import { Leases } from './leases'
+import { BACKOFF_MS, type Load } from './load'
 import { Loading } from './loading'
 import type { Parts } from './shared'
 import type { Opener, Stored } from './values'
+import type { Waiter } from './waiters'
 
 /** A cache's flights, at most one for each key, and what they have in common. */
 export class Flights<Id, V> {
-  readonly origin: Origin<Flight<Id, V>>
+  readonly origin: Origin<Load<Id, V>>
   readonly leases: Leases
   /** The back-off of keys that were loaded without a lock, and so have none in Redis. */
   readonly failedLately = new LRUCache<string, true>({ max: 1000, ttl: BACKOFF_MS })
+  closedBy: BreakwaterError | undefined
   private readonly byKey = new Map<string, Flight<Id, V>>()
   private readonly loading: Loading<Id, V>
   private onIdle: (() => void) | undefined
@@ -31,9 +34,9 @@ export class Flights<Id, V> {
       concurrency: shared.concurrency,
       budget: shared.budget,
       queueMs: settings.loadTimeoutMs,
-      call: (flights) => {
-        for (const flight of flights) flight.coverWaiters()
-        return this.loading.call(flights)
+      call: (loads) => {
+        for (const load of loads) load.markCurrent()
+        return this.loading.call(loads)
       },
       onBreaker: (state) => shared.events.emit.breaker?.({ cache: settings.name, state }),
     })
@@ -45,16 +48,18 @@ export class Flights<Id, V> {
 
   /** With `aheadMs`, a value that has no more freshness left than that is loaded again. */
   join(key: string, waiter: Waiter<Id, V>, aheadMs = 0): void {
-    let flight = this.byKey.get(key)
-    if (!flight) {
-      flight = new Flight(this, key, waiter, aheadMs)
-      this.byKey.set(key, flight)
-      void flight.run(() => {
-        this.byKey.delete(key)
-        if (this.byKey.size === 0) this.onIdle?.()
-      })
+    const flight = this.byKey.get(key)
+    if (flight) flight.join(waiter)
+    else {
+      const started = new Flight(this, key, waiter, aheadMs)
+      this.byKey.set(key, started)
+      void started.run()
     }
-    flight.join(waiter)
+  }
+
+  end(key: string): void {
+    this.byKey.delete(key)
+    if (this.byKey.size === 0) this.onIdle?.()
   }
 
   wakeAll(hasChanged: boolean): void {
@@ -63,6 +68,7 @@ export class Flights<Id, V> {
 
   /** Resolves once every flight has ended and has given up its lock. */
   async close(reason: BreakwaterError): Promise<void> {
+    this.closedBy = reason
     this.origin.close(reason)
     this.loading.abortAll(reason)
     this.wakeAll(false)

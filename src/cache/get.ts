@@ -1,9 +1,9 @@
 import type { Value } from '../client/connection'
 import { BreakwaterError, hasCode } from '../errors'
-import type { Waiter } from './flight'
 import type { Loader } from './options'
 import type { Parts } from './shared'
 import type { Stored } from './values'
+import type { Waiter } from './waiters'
 
 /** One timer for all the gets of a batch. It keeps the process alive only once one of them has missed. */
 export class Deadline {

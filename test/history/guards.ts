@@ -1,6 +1,6 @@
 import { mock } from 'node:test'
-import { Flight } from '../../src/cache/flight'
 import { Store } from '../../src/cache/store'
+import { Waiters } from '../../src/cache/waiters'
 
 /** Each takes one guard out of this process's copy of the cache, to show that the checker notices. */
 export const removeGuard = {
@@ -14,8 +14,8 @@ export const removeGuard = {
 
   /** A value answers everyone who is waiting, however late they came. */
   'sharing rule'() {
-    const { answer } = Flight.prototype
-    mock.method(Flight.prototype, 'answer', function (...args) {
+    const { answer } = Waiters.prototype
+    mock.method(Waiters.prototype, 'answer', function (...args) {
       this.covered = this.waiters.length
       return answer.apply(this, args)
     })

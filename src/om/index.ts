@@ -1,2 +1,2 @@
-export { schemaCodec } from './codec'
+export { schemaCodec } from './entities'
 export { type CachedRepository, type CacheRepositoryOptions, cacheRepository } from './repository'

@@ -2,9 +2,9 @@ import { type Entity, EntityId, EntityKeyName, type Repository, type Schema } fr
 import type { Breakwater } from '../cache/breakwater'
 import type { Cache } from '../cache/cache'
 import type { CacheOptions } from '../cache/options'
-import { invalid } from '../checks'
+import { invalid, optionalFunction } from '../checks'
 import { ignore } from '../errors'
-import { EXPIRES_AT, schemaCodec } from './codec'
+import { entitiesOf, type Flat } from './entities'
 
 const SET_HERE = ['load', 'loadMany', 'key', 'codec'] as const
 
@@ -17,8 +17,8 @@ export interface CacheRepositoryOptions<T extends Entity>
 }
 
 export interface CachedRepository<T extends Entity> {
-  /** For `stats`, `warm`, `bloom`, a change feed and the rest. */
-  readonly cache: Cache<string, T>
+  /** For `stats`, `warm`, `bloom`, a change feed and the rest. Its values are not entities. */
+  readonly cache: Omit<Cache<string, unknown>, 'get' | 'getMany' | 'set'>
   /** Null means that there is no such entity. */
   fetch(id: string): Promise<T | null>
   fetch(ids: readonly string[]): Promise<(T | null)[]>
@@ -46,7 +46,7 @@ export function cacheRepository<T extends Entity>(
 ): CachedRepository<T> {
   if (typeof repository?.fetch !== 'function') throw invalid('repository', 'a redis-om Repository', repository)
   const { schema, ...cacheOptions } = { ...options }
-  const codec = schemaCodec(schema)
+  const { keyOf, flatten, revive } = entitiesOf(schema)
   for (const name of SET_HERE) {
     if (name in cacheOptions) throw invalid(name, 'left to cacheRepository', Reflect.get(cacheOptions, name))
   }
@@ -58,17 +58,23 @@ export function cacheRepository<T extends Entity>(
     return !Object.values(entity).every(isFiller)
   }
 
-  async function load(id: string): Promise<T | null> {
-    const key = `${schema.schemaName}:${id}`
+  async function load(id: string): Promise<Flat | null> {
+    const key = keyOf(id)
     const askedAt = Date.now()
     const [ttlMs, entity] = await Promise.all([client.redis.pTTL(key), repository.fetch(id)])
     if (entity[EntityKeyName] !== key) throw invalid('schema', "the repository's own", schema.schemaName)
-    if (!exists(entity)) return null
-    return ttlMs < 0 ? entity : { ...entity, [EXPIRES_AT]: askedAt + ttlMs }
+    return exists(entity) ? flatten(entity, ttlMs < 0 ? null : askedAt + ttlMs) : null
   }
 
   const name = options.name ?? schema.schemaName.replace(/[:{}]/g, '.')
-  const cache = breakwater.cache<string, T>({ ...cacheOptions, name, codec, load })
+  const lastResort = optionalFunction('fallback', options.fallback)
+  const fallback =
+    lastResort &&
+    (async (id: string, error: unknown) => {
+      const entity = await lastResort(id, error)
+      return entity && flatten(entity)
+    })
+  const cache = breakwater.cache<string, Flat>({ ...cacheOptions, name, load, fallback })
 
   async function write<R>(given: Ids[], change: (ids: string[]) => Promise<R>): Promise<R> {
     const ids = given.flat()
@@ -82,7 +88,8 @@ export function cacheRepository<T extends Entity>(
   }
 
   function fetch(...ids: Ids[]) {
-    return ids.length === 1 && !Array.isArray(ids[0]) ? cache.get(ids[0] as string) : cache.getMany(ids.flat())
+    if (ids.length === 1 && !Array.isArray(ids[0])) return cache.get(ids[0] as string).then(revive)
+    return cache.getMany(ids.flat()).then((found) => found.map(revive))
   }
 
   return {

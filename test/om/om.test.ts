@@ -59,6 +59,7 @@ describe('redis-om', () => {
       await albums.save('a', album())
       const entity = await hit(albums, 'a')
       entity.genres.push('punk')
+      entity.studio.latitude = 1
       entity.released.setUTCFullYear(2005)
       assert.deepEqual(await albums.fetch('a'), await repository.fetch('a'))
       await albums.save(entity)
@@ -102,6 +103,11 @@ describe('redis-om', () => {
     assert.equal((await albums.fetch('a')).title, 'Ebb')
   })
 
+  test('a fallback answers with its entity when the repository fails', async (t) => {
+    t.mock.method(repository, 'fetch', () => assert.fail('down'))
+    assert.deepEqual(await open({ fallback: (id) => (id === 'a' ? album() : null) }).fetch('a', 'b'), [album(), null])
+  })
+
   test('the codec keeps entities from another origin whole, and ready to save', async () => {
     const load = (id) => ({ ...album(), released: id === 'iso' ? '1970-01-02' : 86_400, [EntityId]: id })
     const cache = rig.cache({ codec: schemaCodec(schema), load })
@@ -115,7 +121,7 @@ describe('redis-om', () => {
   test('the codec keeps nested JSON documents, and its stored form', () => {
     const codec = schemaCodec(new Schema('tour', { first: { type: 'date', path: '$.stops[0].on' } }))
     const tour = { stops: [{ on: new Date(5), note: null }], [EntityId]: 'a', [EntityKeyName]: 'tour:a' }
-    const stored = '~[[{"stops":[{"on":5,"note":null}]},"a",null],[["Date",0,"stops",0,"on"]]]'
+    const stored = '~[[{"stops":[{"on":5,"note":null}]},[],"a",null],[["Date",0,"stops",0,"on"]]]'
     assert.equal(codec.encode(tour), stored)
     assert.deepEqual(codec.decode(stored), tour)
   })

@@ -87,6 +87,7 @@ export async function followChanges(options: FollowOptions): Promise<Follower> {
     try {
       await routes.carryOut(routes.plan(feed.first?.changes ?? []))
       await feed.first?.ack()
+      stats.changes += feed.first?.changes.length ?? 0
       return feed
     } catch (error) {
       await quietly(() => feed.close())

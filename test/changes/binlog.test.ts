@@ -47,6 +47,16 @@ describe('mysqlBinlog', { skip }, () => {
     assert.ok((await rig.admin.ttl(await positionKey())) > 0)
   })
 
+  test('the documented privileges are enough, beside tables that the user may not read', async () => {
+    const user = "'follower'@'127.0.0.1'"
+    await db.sql(`CREATE USER ${user}; GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO ${user}`)
+    await db.sql(`GRANT SELECT ON shop.* TO ${user}; CREATE DATABASE other; CREATE TABLE other.products (n INT)`)
+    await follow({ connection: { ...db.connection, user: 'follower' } })
+    await fill()
+    await db.sql('INSERT INTO other.products VALUES (1); DELETE FROM products WHERE id = 0')
+    await rig.holds([1, 2, 3])
+  })
+
   test('ids above 2^53 stay exact', async () => {
     await follow()
     await fill([2n ** 53n, 2n ** 53n + 1n, 2n ** 64n - 1n])
@@ -168,7 +178,10 @@ describe('mysqlBinlog', { skip }, () => {
 
   test('a server or a setting that would lose changes is refused at the start', async (t) => {
     await assert.rejects(follow({}, { product: byId(cache) }), /no table shop\.product /)
-    await assert.rejects(follow({ connection: { ...db.connection, password: 'wrong' } }), /Access denied/)
+    await assert.rejects(
+      follow({ connection: { ...db.connection, password: 'wrong' } }),
+      /Access denied|authentication/,
+    )
     await assert.rejects(follow({ connection: { ...db.connection, database: 'none' } }), /Unknown database/)
     assert.throws(() => mysqlBinlog({ connection: {}, redis: rig.admin }), /connection\.database must be/)
     await db.sql("SET GLOBAL binlog_format = 'MIXED'")

@@ -10,15 +10,16 @@ import { launchBrowser } from '../../test/lab/browser'
 
 const ROOT = join(__dirname, '..', '..')
 const COMPACT = `body { background: none; font-size: 14px } #panels { grid-template-columns: repeat(3, 1fr) }
-  table { display: none } header { min-height: 70px } section { padding: 12px } .u-legend { font-size: 12px }
-  .u-legend th { padding: 4px 0 } .body { font-size: 12px }`
+  .body tr > :is(:nth-child(3), :nth-child(4)) { display: none } th, td { padding-left: 4px }
+  header { min-height: 70px } section { padding: 12px } .u-legend { font-size: 12px }
+  .u-legend th { padding: 4px 0 } .body { font-size: 11.5px }`
 
 async function draw(report: string): Promise<void> {
   const browser = await launchBrowser()
   try {
     const page = await browser.newPage({ viewport: { width: 1200, height: 600 }, deviceScaleFactor: 1.4 })
     await page.goto(pathToFileURL(report).href)
-    // Three across, and without the tables, which are printed.
+    // Three across, which leaves no room for the total and the p99. They are printed.
     await page.addStyleTag({ content: COMPACT })
     await page.evaluate('new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))')
     await page.screenshot({ path: join(ROOT, 'docs', 'lab.png'), fullPage: true })
@@ -32,7 +33,7 @@ async function main(): Promise<void> {
   const report = join(folder, 'report.html')
   try {
     const lab = [join(ROOT, 'src/cli/main.ts'), 'lab', '--scenario', 'all', '--json', '--html', report]
-    const args = ['-r', 'ts-node/register/transpile-only', ...lab, ...process.argv.slice(2)]
+    const args = [require.resolve('ts-node/dist/bin-transpile'), ...lab, ...process.argv.slice(2)]
     const json = execFileSync(process.execPath, args, { encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'] })
     const trials: Trial[] = JSON.parse(json)
     console.log([introOf(trials[0].setting), '', ...tableText(summaryOf(trials)), ''].join('\n'))

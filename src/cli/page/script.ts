@@ -19,7 +19,7 @@ function plotIn(holder, { series, limit, unit }) {
   const plot = new uPlot({
     ...size(),
     cursor: { drag: { x: false } },
-    legend: { live: false, markers: { dash: (_, at) => (at > series.length ? 'dashed' : 'solid') } },
+    legend: { live: false },
     scales: {
       x: { time: false },
       y: { range: (_, least, most) => [0, Math.max(10, most * 1.15)] },

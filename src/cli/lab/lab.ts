@@ -49,7 +49,8 @@ export class Lab {
     this.workers = Array.from({ length: processes }, () => fork(process.argv[1], [WORKER_COMMAND]))
     this.lost = new Promise((_, reject) => {
       for (const worker of this.workers) {
-        worker.on('error', reject)
+        // Unless it never started, an error is a message to one that has just ended, and its exit says more.
+        worker.on('error', (error) => worker.pid === undefined && reject(error))
         worker.on('exit', (code, signal) => reject(new Error(`a process of the lab ended with ${signal ?? code}`)))
         worker.on('message', (message: FromWorker) => {
           if (message.type !== 'queries') return

@@ -12,6 +12,8 @@ const rig = useFollowers()
 const add = (id, stream = 'shop') => rig.admin.xadd(stream, '*', 'table', 'products', 'id', id)
 const settled = () => eventually(async () => (await rig.admin.xpending('shop', 'cache'))[0] === 0)
 const readAsDeadConsumer = () => rig.admin.xreadgroup('GROUP', 'cache', 'dead', 'STREAMS', 'shop', '>')
+/** Streams have counted their entries since Redis 7, which also brought FCALL. */
+const countsEntries = async () => (await rig.admin.command('INFO', 'fcall'))[0] !== null
 const follow = (cache, options = {}) =>
   rig.follow(redisStream({ redis: rig.admin, stream: 'shop', group: 'cache', ...options }), { products: byId(cache) })
 
@@ -137,7 +139,7 @@ for (const [name, lose] of Object.entries(GAPS)) {
     await lose()
     await eventually(() => follower.stats().changes === 2)
     await rig.holds([])
-    if ((await rig.admin.xinfo('STREAM', 'shop')).includes('entries-added')) {
+    if (await countsEntries()) {
       await cache.getMany([4, 5])
       await add(4)
       await rig.holds([5])
@@ -147,8 +149,8 @@ for (const [name, lose] of Object.entries(GAPS)) {
 }
 
 test('trimming what has been read is no gap', async (t) => {
+  if (!(await countsEntries())) return t.skip('it takes Redis 7 to tell')
   const follower = await follow(await rig.filled([1, 2, 3]))
-  if (!(await rig.admin.xinfo('STREAM', 'shop')).includes('entries-added')) return t.skip('it takes Redis 7 to tell')
   for (const id of [1, 2]) {
     await add(id)
     await eventually(() => follower.stats().changes === id)

@@ -80,8 +80,10 @@ for (const library of LIBRARIES) {
     })
 
     test('a server that is loading its data counts as down until it is done', async (t) => {
-      const slowly = ['--key-load-delay', '20000', '--loading-process-events-interval-bytes', '1024']
-      const server = await serverFor(t, ...slowly)
+      const server = await serverFor(t, '--key-load-delay', '20000')
+      const answersWhileLoading = command(server, 'CONFIG', 'SET', 'loading-process-events-interval-bytes', 1024)
+      if (!(await answersWhileLoading.catch(() => false)))
+        return t.skip('Redis 6.2 answers only once in 2 MB of loading')
       const source = await serverFor(t, '--rdbcompression', 'no', '--repl-diskless-sync-delay', '0')
       await command(source, 'MSET', ...range(2000).flatMap((at) => [`filler:${at}`, '.'.repeat(1024)]))
       // A replica loads what its primary sends it just as a restarted server loads its file.

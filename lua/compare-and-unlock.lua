@@ -51,9 +51,9 @@ end
 -- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
 local function eachKey(decide)
   expectKeys(1, 1000)
-  local reply = {}
-  for index, key in ipairs(KEYS) do
-    local ok, word, detail = pcall(decide, key, index)
+  local reply = { '', '' }
+  for index = 1, #KEYS do
+    local ok, word, detail = pcall(decide, KEYS[index], index)
     if not ok then
       word, detail = 'error', type(word) == 'table' and word.err or word
     end
@@ -68,7 +68,7 @@ local function digits(number)
 end
 
 -- The server's clock, read at most once a call and only when needed.
-local microseconds
+local microseconds, milliseconds
 local function now()
   if not microseconds then
     local time = redis.pcall('TIME')
@@ -76,8 +76,9 @@ local function now()
       error('cannot read the clock; an ACL user needs +time: ' .. time.err, 0)
     end
     microseconds = time[1] * 1e6 + time[2]
+    milliseconds = math.floor(microseconds / 1000)
   end
-  return math.floor(microseconds / 1000)
+  return milliseconds
 end
 
 -- An entry is a bare value, or: magic (3), version (1), kind (1), lock (1), fresh until (11), kept until (11), then,
@@ -93,17 +94,16 @@ end
 
 -- Whatever has run out is dropped here, so that no script has to check twice. An unknown header reads as no entry.
 local function parse(raw)
-  local entry = { kind = EMPTY, lock = FREE }
+  -- Naming the absent fields sizes the table once, rather than at each field that is added.
+  local entry = { kind = EMPTY, lock = FREE, value = nil, freshUntil = nil, keptUntil = nil, lockedUntil = nil }
   if not raw then
     return entry
   elseif isBare(raw) then
     entry.kind, entry.value = VALUE, raw
     return entry
   end
-  local version, kind, lock, freshUntil, keptUntil =
-    string.match(raw, '^...(.)([vn-])([hwb-])(...........)(...........)')
-  freshUntil, keptUntil = tonumber(freshUntil or '', 16), tonumber(keptUntil or '', 16)
-  if not (version == VERSION and freshUntil and keptUntil) then
+  local version, kind, lock = string.match(raw, '^...(.)([vn-])([hwb-])')
+  if version ~= VERSION then
     return entry
   end
   local length = HEADER
@@ -114,44 +114,37 @@ local function parse(raw)
       entry.lock, entry.lockedUntil, entry.token = lock, lockedUntil, string.sub(raw, HEADER + 12, length)
     end
   end
-  if kind ~= EMPTY and keptUntil > now() then
-    entry.kind, entry.freshUntil, entry.keptUntil = kind, freshUntil, keptUntil
-    entry.value = string.sub(raw, length + 1)
+  if kind ~= EMPTY then
+    local freshUntil, keptUntil = tonumber(string.sub(raw, 7, 17), 16), tonumber(string.sub(raw, 18, HEADER), 16)
+    if freshUntil and keptUntil and keptUntil > now() then
+      entry.kind, entry.freshUntil, entry.keptUntil = kind, freshUntil, keptUntil
+      entry.value = string.sub(raw, length + 1)
+    end
   end
   return entry
 end
 
--- A bare value has no header to ask: it is fresh for as long as its key lives.
-local function freshFor(key, entry)
-  if not entry.freshUntil then
-    local ttl = redis.call('PTTL', key)
-    entry.freshUntil = ttl < 0 and NEVER or now() + ttl
-    entry.keptUntil = entry.freshUntil
-  end
-  return entry.freshUntil - now()
-end
-
-local function read(key)
-  return parse(redis.call('GET', key))
-end
-
--- The key lives for as long as either its value or its lock does.
-local function write(key, entry)
+-- Returns the string to store and its TTL, which is nil for none. It lives as long as its value or its lock does.
+local function serialize(entry)
   local locked = entry.lock ~= FREE
   local expiry = math.max(entry.keptUntil or 0, locked and entry.lockedUntil or 0)
-  if expiry <= now() then
-    return redis.call('DEL', key)
-  end
   local raw = entry.value or ''
   if locked or entry.kind ~= VALUE or entry.freshUntil ~= entry.keptUntil or not isBare(raw) then
-    local moments = string.format('%011x%011x', entry.freshUntil or 0, entry.keptUntil or 0)
-    local lease = locked and string.format('%011x', entry.lockedUntil) .. entry.token or ''
-    raw = MAGIC .. VERSION .. entry.kind .. entry.lock .. moments .. lease .. raw
+    local layout = locked and '%011x%011x%011x%s' or '%011x%011x'
+    local fields = string.format(layout, entry.freshUntil or 0, entry.keptUntil or 0, entry.lockedUntil, entry.token)
+    raw = MAGIC .. VERSION .. entry.kind .. entry.lock .. fields .. raw
   end
-  if expiry == NEVER then
+  return raw, expiry ~= NEVER and expiry - now() or nil
+end
+
+local function write(key, entry)
+  local raw, ttl = serialize(entry)
+  if not ttl then
     return redis.call('SET', key, raw)
+  elseif ttl <= 0 then
+    return redis.call('DEL', key)
   end
-  return redis.call('SET', key, raw, 'PX', digits(expiry - now()))
+  return redis.call('SET', key, raw, 'PX', digits(ttl))
 end
 
 local function isLocked(entry)
@@ -172,7 +165,7 @@ local channel = optional(ARGV[#KEYS + 2])
 
 local unlocked = {}
 local reply = eachKey(function(key, index)
-  local entry, token = read(key), ARGV[index]
+  local entry, token = parse(redis.call('GET', key)), ARGV[index]
   if isLocked(entry) and entry.token == token then
     if entry.lock == AWAITED then
       unlocked[#unlocked + 1] = key

@@ -34,7 +34,7 @@ local function expectKeys(least, most)
 end
 
 -- The server's clock, read at most once a call and only when needed.
-local microseconds
+local microseconds, milliseconds
 local function now()
   if not microseconds then
     local time = redis.pcall('TIME')
@@ -42,8 +42,9 @@ local function now()
       error('cannot read the clock; an ACL user needs +time: ' .. time.err, 0)
     end
     microseconds = time[1] * 1e6 + time[2]
+    milliseconds = math.floor(microseconds / 1000)
   end
-  return math.floor(microseconds / 1000)
+  return milliseconds
 end
 
 -- An entry is a bare value, or: magic (3), version (1), kind (1), lock (1), fresh until (11), kept until (11), then,
@@ -59,17 +60,16 @@ end
 
 -- Whatever has run out is dropped here, so that no script has to check twice. An unknown header reads as no entry.
 local function parse(raw)
-  local entry = { kind = EMPTY, lock = FREE }
+  -- Naming the absent fields sizes the table once, rather than at each field that is added.
+  local entry = { kind = EMPTY, lock = FREE, value = nil, freshUntil = nil, keptUntil = nil, lockedUntil = nil }
   if not raw then
     return entry
   elseif isBare(raw) then
     entry.kind, entry.value = VALUE, raw
     return entry
   end
-  local version, kind, lock, freshUntil, keptUntil =
-    string.match(raw, '^...(.)([vn-])([hwb-])(...........)(...........)')
-  freshUntil, keptUntil = tonumber(freshUntil or '', 16), tonumber(keptUntil or '', 16)
-  if not (version == VERSION and freshUntil and keptUntil) then
+  local version, kind, lock = string.match(raw, '^...(.)([vn-])([hwb-])')
+  if version ~= VERSION then
     return entry
   end
   local length = HEADER
@@ -80,9 +80,12 @@ local function parse(raw)
       entry.lock, entry.lockedUntil, entry.token = lock, lockedUntil, string.sub(raw, HEADER + 12, length)
     end
   end
-  if kind ~= EMPTY and keptUntil > now() then
-    entry.kind, entry.freshUntil, entry.keptUntil = kind, freshUntil, keptUntil
-    entry.value = string.sub(raw, length + 1)
+  if kind ~= EMPTY then
+    local freshUntil, keptUntil = tonumber(string.sub(raw, 7, 17), 16), tonumber(string.sub(raw, 18, HEADER), 16)
+    if freshUntil and keptUntil and keptUntil > now() then
+      entry.kind, entry.freshUntil, entry.keptUntil = kind, freshUntil, keptUntil
+      entry.value = string.sub(raw, length + 1)
+    end
   end
   return entry
 end

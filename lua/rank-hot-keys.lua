@@ -37,7 +37,7 @@ local function expectKeys(least, most)
 end
 
 -- The server's clock, read at most once a call and only when needed.
-local microseconds
+local microseconds, milliseconds
 local function now()
   if not microseconds then
     local time = redis.pcall('TIME')
@@ -45,14 +45,16 @@ local function now()
       error('cannot read the clock; an ACL user needs +time: ' .. time.err, 0)
     end
     microseconds = time[1] * 1e6 + time[2]
+    milliseconds = math.floor(microseconds / 1000)
   end
-  return math.floor(microseconds / 1000)
+  return milliseconds
 end
 
 -- A number in [0, 1) from a text and the clock. math.random repeats itself on every call or every fresh server.
+local clockText
 local function chance(salt)
-  now()
-  return tonumber(string.sub(redis.sha1hex(string.format('%d', microseconds) .. salt), 1, 8), 16) / 2 ^ 32
+  clockText = clockText or now() and string.format('%d', microseconds)
+  return tonumber(string.sub(redis.sha1hex(clockText .. salt), 1, 8), 16) / 2 ^ 32
 end
 
 -- Some servers pass a large Lua number on as 1e+8, which commands reject.

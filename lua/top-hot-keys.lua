@@ -36,7 +36,7 @@ local function expectKeys(least, most)
 end
 
 -- The server's clock, read at most once a call and only when needed.
-local microseconds
+local microseconds, milliseconds
 local function now()
   if not microseconds then
     local time = redis.pcall('TIME')
@@ -44,8 +44,9 @@ local function now()
       error('cannot read the clock; an ACL user needs +time: ' .. time.err, 0)
     end
     microseconds = time[1] * 1e6 + time[2]
+    milliseconds = math.floor(microseconds / 1000)
   end
-  return math.floor(microseconds / 1000)
+  return milliseconds
 end
 
 -- A member's score is the moment, in ms, at which its decaying count falls to 1. So scores never have to be rewritten

@@ -21,7 +21,7 @@ local channel = optional(ARGV[#KEYS + 2])
 
 local unlocked = {}
 local reply = eachKey(function(key, index)
-  local entry, token = read(key), ARGV[index]
+  local entry, token = parse(redis.call('GET', key)), ARGV[index]
   if isLocked(entry) and entry.token == token then
     if entry.lock == AWAITED then
       unlocked[#unlocked + 1] = key

@@ -16,7 +16,7 @@ expectTokens()
 local lockMs = whole(ARGV[#KEYS + 1], 'lock ms', 1)
 
 return eachKey(function(key, index)
-  local entry = read(key)
+  local entry = parse(redis.call('GET', key))
   if not (isLocked(entry) and entry.token == ARGV[index]) then
     return 'not-held'
   end

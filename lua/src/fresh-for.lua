@@ -4,7 +4,7 @@
 -- Returns  one item for each key: ms of freshness left, which is 0 or less for a stale value, or nil for no value
 
 --@include args
---@include header
+--@include freshness
 
 expectKeys(1, 1000)
 local reply = {}

@@ -16,13 +16,14 @@
 
 local owner = ownerOf(text(ARGV[1], 'nonce'))
 local lockMs = whole(ARGV[2], 'lock ms', 1)
-local lock = { kind = EMPTY, lock = HELD, lockedUntil = now() + lockMs, token = newToken(owner) }
+local token = newToken(owner)
+local lock, ttl = serialize({ kind = EMPTY, lock = HELD, lockedUntil = now() + lockMs, token = token }), digits(lockMs)
 
 local reply = eachKey(function(key)
   -- Deleting first lets the write through on a full server.
   redis.call('DEL', key)
-  write(key, lock)
-  return 'acquired', lock.token
+  redis.call('SET', key, lock, 'PX', ttl)
+  return 'acquired', token
 end)
 announce(optional(ARGV[3]), 'changed', KEYS)
 return reply

@@ -25,7 +25,7 @@ export type BloomAnswer = 'absent' | 'maybe' | 'unfiltered'
 export type BloomBegin = { status: 'busy' } | { status: 'growing' | 'begun'; token: string }
 
 /** At about 7 µs an id, a call of this many holds the server for a few milliseconds. */
-export const BLOOM_BATCH = 500
+export const BLOOM_BATCH = 400
 const MAX_BYTES = 2 ** 29
 
 /** The bitmap's size in bytes. Refuses a filter above the limit. */
@@ -46,10 +46,13 @@ export function bloomBytes({ capacity, errorRate }: BloomSize): number {
 function bloomKeys(filter: string, keyPrefix: string, parts: number, withReplacement: boolean): string[] {
   const stored = keyPrefix + checkedKey(filter)
   const tag = /^[^{]*\{[^}]+\}/.test(stored) ? '' : `{${stored}}`
-  return Array.from({ length: parts }, (_, at) => (at === 0 ? '' : `:${at + 1}`)).flatMap((part) => {
-    const key = part ? filter + part + tag : filter
-    return withReplacement ? [key, `${filter}:next${part}${tag}`] : key
-  })
+  const keys: string[] = []
+  for (let part = 1; part <= parts; part++) {
+    const suffix = part === 1 ? '' : `:${part}`
+    keys.push(part === 1 ? filter : filter + suffix + tag)
+    if (withReplacement) keys.push(`${filter}:next${suffix}${tag}`)
+  }
+  return keys
 }
 
 function oneOf<Word extends string>(script: ScriptName, word: unknown, words: readonly Word[]): Word {
@@ -88,7 +91,8 @@ export function bloomScripts(runner: Runner) {
   return {
     async bloomCheck(filter: string, ids: readonly string[]): Promise<BloomAnswer[]> {
       const calls = chunks(ids, BLOOM_BATCH).map((batch) => run('bloom-check', filter, batch))
-      return (await Promise.all(calls)).flat().map((word) => oneOf('bloom-check', word, ANSWERS))
+      const replies = (await Promise.all(calls)) as unknown[][]
+      return (replies.length === 1 ? replies[0] : replies.flat()).map((word) => oneOf('bloom-check', word, ANSWERS))
     },
 
     /** False if there is no filter to take the ids, in which case every id counts as maybe. */

@@ -3,9 +3,9 @@
 -- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
 local function eachKey(decide)
   expectKeys(1, 1000)
-  local reply = {}
-  for index, key in ipairs(KEYS) do
-    local ok, word, detail = pcall(decide, key, index)
+  local reply = { '', '' }
+  for index = 1, #KEYS do
+    local ok, word, detail = pcall(decide, KEYS[index], index)
     if not ok then
       word, detail = 'error', type(word) == 'table' and word.err or word
     end

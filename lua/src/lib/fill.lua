@@ -14,20 +14,23 @@ end
 -- Stores every key, or with a token only while that token holds the lock. contentOf(index) gives token and value.
 local function fill(options, contentOf)
   local changed, unlocked = {}, {}
+  local new, old, oldRaw = { lock = FREE, kind = nil, value = nil, freshUntil = nil, keptUntil = nil }, nil, nil
+  local span = math.floor(options.jitterMs) + 1
   local reply = eachKey(function(key, index)
     local token, value = contentOf(index)
-    local old = read(key)
+    -- Keys that were locked by one call hold the same string.
+    local raw = redis.call('GET', key)
+    if raw ~= oldRaw then
+      old, oldRaw = parse(raw), raw
+    end
     if token and not (isLocked(old) and old.token == token) then
       return 'refused'
     end
-    local ttl = options.ttlMs + math.floor(chance(key .. options.seed) * (math.floor(options.jitterMs) + 1))
-    write(key, {
-      kind = value and VALUE or NULL,
-      lock = FREE,
-      value = value,
-      freshUntil = now() + ttl,
-      keptUntil = math.min(now() + ttl + options.staleMs, NEVER),
-    })
+    local ttl = options.ttlMs + math.floor(chance(key .. options.seed) * span)
+    new.kind, new.value = value and VALUE or NULL, value
+    new.freshUntil = now() + ttl
+    new.keptUntil = math.min(new.freshUntil + options.staleMs, NEVER)
+    write(key, new)
     if old.kind ~= EMPTY then
       changed[#changed + 1] = key
     elseif old.lock == AWAITED then

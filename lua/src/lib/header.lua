@@ -13,17 +13,16 @@ end
 
 -- Whatever has run out is dropped here, so that no script has to check twice. An unknown header reads as no entry.
 local function parse(raw)
-  local entry = { kind = EMPTY, lock = FREE }
+  -- Naming the absent fields sizes the table once, rather than at each field that is added.
+  local entry = { kind = EMPTY, lock = FREE, value = nil, freshUntil = nil, keptUntil = nil, lockedUntil = nil }
   if not raw then
     return entry
   elseif isBare(raw) then
     entry.kind, entry.value = VALUE, raw
     return entry
   end
-  local version, kind, lock, freshUntil, keptUntil =
-    string.match(raw, '^...(.)([vn-])([hwb-])(...........)(...........)')
-  freshUntil, keptUntil = tonumber(freshUntil or '', 16), tonumber(keptUntil or '', 16)
-  if not (version == VERSION and freshUntil and keptUntil) then
+  local version, kind, lock = string.match(raw, '^...(.)([vn-])([hwb-])')
+  if version ~= VERSION then
     return entry
   end
   local length = HEADER
@@ -34,19 +33,12 @@ local function parse(raw)
       entry.lock, entry.lockedUntil, entry.token = lock, lockedUntil, string.sub(raw, HEADER + 12, length)
     end
   end
-  if kind ~= EMPTY and keptUntil > now() then
-    entry.kind, entry.freshUntil, entry.keptUntil = kind, freshUntil, keptUntil
-    entry.value = string.sub(raw, length + 1)
+  if kind ~= EMPTY then
+    local freshUntil, keptUntil = tonumber(string.sub(raw, 7, 17), 16), tonumber(string.sub(raw, 18, HEADER), 16)
+    if freshUntil and keptUntil and keptUntil > now() then
+      entry.kind, entry.freshUntil, entry.keptUntil = kind, freshUntil, keptUntil
+      entry.value = string.sub(raw, length + 1)
+    end
   end
   return entry
-end
-
--- A bare value has no header to ask: it is fresh for as long as its key lives.
-local function freshFor(key, entry)
-  if not entry.freshUntil then
-    local ttl = redis.call('PTTL', key)
-    entry.freshUntil = ttl < 0 and NEVER or now() + ttl
-    entry.keptUntil = entry.freshUntil
-  end
-  return entry.freshUntil - now()
 end

@@ -1,16 +1,31 @@
 --@include args
 --@include entry
+--@include freshness
 --@include token
 
 local nonce = text(ARGV[1], 'nonce')
 local lockMs = whole(ARGV[2], 'lock ms', 1)
 local aheadMs = whole(optional(ARGV[3]) or 0, 'ahead ms', 0)
-local owner, token
+local owner, token, newLock, newLockTtl
+
+-- Every missing key of a call gets the same string, so it is made once.
+local function lockMissing(key)
+  if not newLock then
+    owner = owner or ownerOf(nonce)
+    token = token or newToken(owner)
+    newLock = serialize({ kind = EMPTY, lock = HELD, lockedUntil = now() + lockMs, token = token })
+    newLockTtl = digits(lockMs)
+  end
+  redis.call('SET', key, newLock, 'PX', newLockTtl)
+  return 'acquired', token
+end
 
 -- Returns a word, its detail, and the old value if the entry has one that is due to be replaced.
 local function readOrLock(key)
   local raw = redis.call('GET', key)
-  if raw and aheadMs == 0 and isBare(raw) then
+  if not raw then
+    return lockMissing(key)
+  elseif aheadMs == 0 and isBare(raw) then
     return 'hit', raw
   end
   local entry = parse(raw)

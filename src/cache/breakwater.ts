@@ -1,4 +1,5 @@
 import { setMaxListeners } from 'node:events'
+import { Outbox } from '../batcher'
 import { type Duration, delayMs, invalid, onlyOptions, wholeNumber } from '../checks'
 import { adapt } from '../client/adapt'
 import type { RedisClient } from '../client/connection'
@@ -74,6 +75,7 @@ export class Breakwater {
       channel,
       processName,
       concurrency,
+      outbox: new Outbox(connection.together),
       runner,
       scripts,
       health,

@@ -54,8 +54,8 @@ export class Cache<Id, V> {
     // Not an async function: that would add two turns of the microtask queue to every hit.
     try {
       const { reader } = this.#open()
-      if (options === undefined) return reader.read(id, undefined, false)
-      return this.#withOptions(options, (load) => reader.read(id, load, false))
+      if (options === undefined) return reader.read(id, undefined)
+      return this.#withOptions(options, (load) => reader.read(id, load))
     } catch (error) {
       return Promise.reject(error)
     }
@@ -64,16 +64,7 @@ export class Cache<Id, V> {
   /** Answers in the order of the ids. */
   async getMany(ids: Iterable<Id>, options: GetOptions<Id, V> = {}): Promise<(V | null)[]> {
     const { reader } = this.#open()
-    return this.#withOptions(options, (load) => {
-      const answers: Promise<V | null>[] = []
-      try {
-        for (const id of listOf(ids)) answers.push(reader.read(id, load, true))
-      } catch (error) {
-        for (const answer of answers) answer.catch(ignore)
-        throw error
-      }
-      return Promise.all(answers)
-    })
+    return this.#withOptions(options, (load) => reader.readMany(listOf(ids), load))
   }
 
   /** Invalidates the id and stores this value in its place. Call it after the database commits. */
@@ -83,9 +74,13 @@ export class Cache<Id, V> {
   }
 
   /** Call it after the database commits. If it rejects, the process keeps retrying. */
-  async invalidate(id: Id): Promise<void> {
-    const { writer, parts } = this.#open()
-    await writer.invalidate([parts.settings.keyOf(id)])
+  invalidate(id: Id): Promise<void> {
+    try {
+      const { writer, parts } = this.#open()
+      return writer.invalidate([parts.settings.keyOf(id)])
+    } catch (error) {
+      return Promise.reject(error)
+    }
   }
 
   async invalidateMany(ids: Iterable<Id>): Promise<void> {

@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache'
+import { renewed } from '../churn'
 import type { Stamp } from '../defences/local-tier'
 import { Origin } from '../defences/origin'
 import type { BreakwaterError } from '../errors'
@@ -8,7 +9,7 @@ import { Leases } from './leases'
 import { BACKOFF_MS, type Load } from './load'
 import { Loading } from './loading'
 import type { Parts } from './shared'
-import type { Opener, Stored } from './values'
+import type { Copy, Stored } from './values'
 import type { Waiter } from './waiters'
 
 /** A cache's flights, at most one for each key, and what they have in common. */
@@ -18,7 +19,7 @@ export class Flights<Id, V> {
   /** The back-off of keys that were loaded without a lock, and so have none in Redis. */
   readonly failedLately = new LRUCache<string, true>({ max: 1000, ttl: BACKOFF_MS })
   closedBy: BreakwaterError | undefined
-  private readonly byKey = new Map<string, Flight<Id, V>>()
+  private byKey = new Map<string, Flight<Id, V>>()
   private readonly loading: Loading<Id, V>
   private onIdle: (() => void) | undefined
 
@@ -52,6 +53,7 @@ export class Flights<Id, V> {
     if (flight) flight.join(waiter)
     else {
       const started = new Flight(this, key, waiter, aheadMs)
+      this.byKey = renewed(this.byKey)
       this.byKey.set(key, started)
       void started.run()
     }
@@ -88,7 +90,7 @@ export class Flights<Id, V> {
     }
   }
 
-  keepLocally(key: string, stored: Stored, stamp: Stamp | undefined, freshForMs: number): Opener<V> | undefined {
+  keepLocally(key: string, stored: Stored, stamp: Stamp | undefined, freshForMs: number): Copy<V> | undefined {
     const { local, values, settings } = this.parts
     if (!local || !stamp) return undefined
     const copy = values.share(stored)

@@ -2,40 +2,36 @@ import type { Value } from '../client/connection'
 import { BreakwaterError, hasCode } from '../errors'
 import type { Loader } from './options'
 import type { Parts } from './shared'
+import type { Timeout, Timeouts } from './timeouts'
 import type { Stored } from './values'
 import type { Waiter } from './waiters'
 
-/** One timer for all the gets of a batch. It keeps the process alive only once one of them has missed. */
+/** One timeout for all the gets of a batch. */
 export class Deadline {
-  private readonly startedAt = performance.now()
-  private readonly timer: NodeJS.Timeout
-  private readonly gets: { timeOut(deadline: Deadline): void }[] = []
+  private readonly timeout: Timeout
   private open = 0
 
   constructor(
-    readonly ms: number,
-    inPlaceOf?: Deadline,
+    readonly timeouts: Timeouts,
+    groups: { timeOut(deadline: Deadline): void }[][],
+    readonly startedAt = performance.now(),
   ) {
-    const spentMs = inPlaceOf ? this.startedAt - inPlaceOf.startedAt : 0
-    // The immediate lets replies that arrived while the event loop was busy be read first.
-    this.timer = setTimeout(() => setImmediate(() => this.expire()), Math.max(1, Math.floor(ms - spentMs))).unref()
+    this.timeout = timeouts.add(() => {
+      for (const get of groups.flat()) get.timeOut(this)
+    }, startedAt)
   }
 
-  enter(get: { timeOut(deadline: Deadline): void }): void {
-    this.gets.push(get)
+  enter(): void {
     this.open++
   }
 
+  /** While a get waits for a load, nothing else may be keeping the process alive. */
   hold(): void {
-    this.timer.ref()
+    this.timeouts.hold(this.timeout)
   }
 
   leave(): void {
-    if (--this.open === 0) clearTimeout(this.timer)
-  }
-
-  private expire(): void {
-    for (const get of this.gets) get.timeOut(this)
+    if (--this.open === 0) this.timeouts.cancel(this.timeout)
   }
 }
 
@@ -52,10 +48,15 @@ export class Get<Id, V> implements Waiter<Id, V> {
     readonly key: string,
     readonly id: Id,
     readonly load: Loader<Id, V> | undefined,
-    readonly isBulk: boolean,
-    private readonly resolve: (value: V | null | Promise<V | null>) => void,
+    /** Its place in a `getMany`, or -1. */
+    private readonly index: number,
+    private readonly resolve: (value: V | null, index: number) => void,
     private readonly reject: (error: unknown) => void,
   ) {}
+
+  get isBulk(): boolean {
+    return this.index >= 0
+  }
 
   get isBackground(): boolean {
     return false
@@ -64,14 +65,14 @@ export class Get<Id, V> implements Waiter<Id, V> {
   waitUntil(deadline: Deadline): void {
     this.deadline?.leave()
     this.deadline = deadline
-    deadline.enter(this)
+    deadline.enter()
   }
 
   succeed(value: V | null): void {
     if (!this.settle()) return
     // Only rows that exist are counted, so a flood of made-up ids never reaches the ranking.
     if (value !== null) this.parts.hotKeys?.count(this.key, this.id)
-    this.resolve(value)
+    this.resolve(value, this.index)
   }
 
   succeedStale(value: V | null, error?: unknown): void {
@@ -82,11 +83,11 @@ export class Get<Id, V> implements Waiter<Id, V> {
   }
 
   /** Redis holds an expired value, which is null here if it is too old to use. With one at hand a get waits less. */
-  holdStale(stale: Stored): void {
+  holdStale(stale: Stored, timeouts: Timeouts): void {
     this.sawValue = true
     if (stale === null || this.isSettled) return
     this.stale = stale
-    this.waitUntil(new Deadline(this.parts.settings.waitWithStaleMs, this.deadline))
+    this.waitUntil(new Deadline(timeouts, [[this]], this.deadline?.startedAt))
   }
 
   answer(stored: Stored): void {
@@ -101,7 +102,7 @@ export class Get<Id, V> implements Waiter<Id, V> {
   timeOut(deadline: Deadline): void {
     if (this.isSettled || deadline !== this.deadline) return
     const what = `'${this.parts.settings.name}:${this.key}'`
-    this.fail(new BreakwaterError('WAIT_TIMEOUT', `No value for ${what} came within ${deadline.ms} ms`))
+    this.fail(new BreakwaterError('WAIT_TIMEOUT', `No value for ${what} came within ${deadline.timeouts.ms} ms`))
   }
 
   fail(error: unknown): void {
@@ -117,7 +118,8 @@ export class Get<Id, V> implements Waiter<Id, V> {
     }
     reporter.counters.fallbacks++
     shared.events.emit.fallback?.({ cache: settings.name, key, error })
-    this.resolve((async () => (await fallback(id, error)) ?? null)())
+    const last = async () => fallback(id, error)
+    last().then((value) => this.resolve(value ?? null, this.index), this.reject)
   }
 
   private answerStale(error: unknown): boolean {

@@ -1,3 +1,4 @@
+import { renewed } from '../churn'
 import type { Lock } from '../scripts/entries'
 import type { Store } from './store'
 
@@ -8,7 +9,7 @@ export interface Lease extends Lock {
 
 /** Renews every lock that this cache holds, all in one call, three times in each `lockTtl`. */
 export class Leases {
-  private readonly held = new Set<Lease>()
+  private held = new Set<Lease>()
   private timer: NodeJS.Timeout | undefined
   private renewing = false
 
@@ -20,6 +21,7 @@ export class Leases {
 
   hold(key: string, token: string): Lease {
     const lease = { key, token, isLost: false }
+    this.held = renewed(this.held)
     this.held.add(lease)
     this.timer ??= setInterval(() => void this.renew(), this.lockTtlMs / 3).unref()
     return lease

@@ -4,6 +4,7 @@ import { idText } from '../ids'
 import { traceLoad } from '../observe/tracing'
 import type { LoadContext, Loader } from './options'
 import type { Parts } from './shared'
+import { Timeouts } from './timeouts'
 
 export interface Wanted<Id, V> {
   readonly key: string
@@ -29,9 +30,11 @@ class Context implements LoadContext {
 
 /** Calls the user's loaders, with a time limit, and accounts for each call. */
 export class Loading<Id, V> {
-  private readonly aborts = new Set<(reason: unknown) => void>()
+  private readonly timeouts: Timeouts
 
-  constructor(private readonly parts: Parts<Id, V>) {}
+  constructor(private readonly parts: Parts<Id, V>) {
+    this.timeouts = new Timeouts(parts.settings.loadTimeoutMs)
+  }
 
   /** Answers for each id in order. */
   async call(wanted: Wanted<Id, V>[]): Promise<unknown[]> {
@@ -56,33 +59,26 @@ export class Loading<Id, V> {
   }
 
   abortAll(reason: unknown): void {
-    for (const abort of this.aborts) abort(reason)
+    this.timeouts.expire(Infinity, reason)
   }
 
   private withTimeout(wanted: Wanted<Id, V>[]): Promise<unknown[]> {
     const { name, loadTimeoutMs } = this.parts.settings
     return new Promise((resolve, reject) => {
       const context = new Context()
-      const end = () => {
-        clearTimeout(timer)
-        this.aborts.delete(abort)
-      }
-      const fail = (error: unknown) => {
-        end()
-        reject(error)
-      }
-      const abort = (reason: unknown) => {
-        fail(reason)
+      const timeout = this.timeouts.add((closing) => {
+        const message = `The loader of '${name}' took longer than ${loadTimeoutMs} ms`
+        const reason = closing ?? new BreakwaterError('LOAD_TIMEOUT', message)
+        reject(reason)
         Context.abort(context, reason)
-      }
-      const timer = setTimeout(() => {
-        abort(new BreakwaterError('LOAD_TIMEOUT', `The loader of '${name}' took longer than ${loadTimeoutMs} ms`))
-      }, loadTimeoutMs).unref()
-      this.aborts.add(abort)
-      this.invoke(wanted, context).then((rows) => {
-        end()
-        resolve(rows)
-      }, fail)
+      })
+      const endWith =
+        <T>(settle: (result: T) => void) =>
+        (result: T) => {
+          this.timeouts.cancel(timeout)
+          settle(result)
+        }
+      this.invoke(wanted, context).then(endWith(resolve), endWith(reject))
     })
   }
 

@@ -9,10 +9,13 @@ import type { Flights } from './flights'
 import { Deadline, Get } from './get'
 import type { Loader } from './options'
 import type { Parts } from './shared'
-import type { Opener } from './values'
+import { Timeouts } from './timeouts'
+import type { Copy } from './values'
 
-/** Small enough that Redis works on one batch while the process decodes another. */
-const PEEK_BATCH = 32
+/** A larger reply is slower for each value in it: all of them are copied before the first is decoded. */
+const REPLY_BYTES = 120_000
+const FLOOD_IDS = 8
+const FLOOD_SHARE = 0.8
 
 /** The gets of one key in one batch. */
 type Group<Id, V> = Get<Id, V>[]
@@ -26,40 +29,81 @@ export class Reader<Id, V> {
   /** Gets share a read only while it is unsent: one already sent might miss an invalidation that they have seen. */
   private unsent = new Map<string, Group<Id, V>>()
 
+  private readonly waits: Timeouts
+  private readonly waitsWithStale: Timeouts
+  /** The filter rejected most of the last batch. */
+  private isFlooded = false
+
   constructor(
     private readonly parts: Parts<Id, V>,
     private readonly flights: Flights<Id, V>,
   ) {
-    // The misses of a batch share one call of loadMany, which matters more than overlap does.
-    this.batcher = new Batcher((groups) => this.lookUp(groups), parts.settings.loadMany ? MAX_BATCH : PEEK_BATCH)
+    const { shared, settings } = parts
+    // The misses of a batch share one call of loadMany, so then the batch stays whole.
+    this.batcher = new Batcher(shared.outbox, (groups) => this.lookUp(groups), settings.loadMany !== undefined)
+    this.waits = new Timeouts(settings.waitMs)
+    this.waitsWithStale = new Timeouts(settings.waitWithStaleMs)
   }
 
   /** Throws on a bad id. */
-  read(id: Id, load: Loader<Id, V> | undefined, isBulk: boolean): Promise<V | null> {
-    const { parts } = this
-    const { settings, reporter, local } = parts
-    reporter.counters.gets++
-    if (settings.validate && !settings.validate(id)) {
-      reporter.counters.filtered++
-      return Promise.resolve(null)
-    }
-    const key = settings.keyOf(id)
-    const copy = local?.get(key)
-    if (copy) {
-      const value = this.openCopy(key, copy)
-      if (value !== null) parts.hotKeys?.count(key, id)
-      return Promise.resolve(value)
-    }
-    if (!(load ?? settings.load ?? settings.loadMany)) throw invalid('load', 'given to the cache or to the get', load)
+  read(id: Id, load: Loader<Id, V> | undefined): Promise<V | null> {
+    const key = this.admit(id)
+    if (key === undefined) return Promise.resolve(null)
+    const copy = this.localCopy(key, id)
+    return copy ? (copy.shared ?? Promise.resolve(copy.open())) : this.readRedis(key, id, load)
+  }
 
-    const answer = new Promise<V | null>((resolve, reject) => {
-      this.enqueue(new Get(parts, key, id, load, isBulk, resolve, reject))
+  /** The same steps, with one promise for all the ids. */
+  readMany(ids: Id[], load: Loader<Id, V> | undefined): Promise<(V | null)[]> {
+    return this.waitFor((resolve, reject) => {
+      const values = new Array<V | null>(ids.length)
+      let missing = ids.length
+      const put = (value: V | null, index: number) => {
+        values[index] = value
+        if (--missing === 0) resolve(values)
+      }
+      if (missing === 0) resolve(values)
+      ids.forEach((id, index) => {
+        const key = this.admit(id)
+        const copy = key === undefined ? undefined : this.localCopy(key, id)
+        if (key === undefined || copy) put(copy ? copy.open() : null, index)
+        else this.enqueue(new Get(this.parts, key, id, load, index, put, reject))
+      })
     })
+  }
+
+  /** The id's key, unless `validate` turns it away. */
+  private admit(id: Id): string | undefined {
+    const { settings, reporter } = this.parts
+    reporter.counters.gets++
+    if (!settings.validate || settings.validate(id)) return settings.keyOf(id)
+    reporter.counters.filtered++
+    return undefined
+  }
+
+  private localCopy(key: string, id: Id): Copy<V> | undefined {
+    const { local, hotKeys } = this.parts
+    const copy = local?.get(key)
+    if (!copy) return undefined
+    this.noteHit(key, 'local')
+    if (!copy.isNull) hotKeys?.count(key, id)
+    return copy
+  }
+
+  private readRedis(key: string, id: Id, load: Loader<Id, V> | undefined): Promise<V | null> {
+    return this.waitFor((resolve, reject) => this.enqueue(new Get(this.parts, key, id, load, -1, resolve, reject)))
+  }
+
+  /** If the caller is itself a loader, it may have to lend out its slot while it waits. */
+  private waitFor<T>(start: (resolve: (value: T) => void, reject: (error: unknown) => void) => void): Promise<T> {
     const slot = callingSlot()
-    return slot ? this.flights.origin.slots.lendWhile(slot, answer) : answer
+    return slot ? this.flights.origin.slots.lendWhile(slot, new Promise(start)) : new Promise(start)
   }
 
   private enqueue(get: Get<Id, V>): void {
+    const { settings } = this.parts
+    if (!(get.load ?? settings.load ?? settings.loadMany))
+      throw invalid('load', 'given to the cache or the get', undefined)
     const joined = this.unsent.get(get.key)?.push(get)
     if (joined) return
     const group = [get]
@@ -68,9 +112,9 @@ export class Reader<Id, V> {
   }
 
   private async lookUp(groups: Group<Id, V>[]): Promise<void> {
-    const { settings, store, local, shared } = this.parts
+    const { settings, store, local, bloom, shared } = this.parts
     this.unsent = new Map()
-    const deadline = new Deadline(settings.waitMs)
+    const deadline = new Deadline(this.waits, groups)
     for (const group of groups) for (const get of group) get.waitUntil(deadline)
 
     // A copy made before the subscription is up would be thrown away as it starts.
@@ -86,44 +130,66 @@ export class Reader<Id, V> {
       }
     }
     const stamp = local?.stamp()
-    const peeks = await store.peek(keys)
+    // In a flood nearly every id needs the filter, so it is asked in the same write. Otherwise a hit pays nothing for it.
+    const [peeking, early] = this.isFlooded
+      ? shared.health.connection.together(() => [store.peek(keys), bloom?.areAbsent(keys)] as const)
+      : [store.peek(keys)]
+    const peeks = await peeking
+    const missing: number[] = []
+    let bytes = 0
     for (let at = 0; at < asked.length; at++) {
-      if (!this.answer(asked[at], peeks[at], stamp)) this.miss(asked[at])
+      const peek = peeks[at]
+      if (peek.status === 'found') bytes += peek.value?.length ?? 0
+      if (peek.status === 'undecided' && bloom) missing.push(at)
+      else if (!this.answer(asked[at], peek, stamp)) this.miss(asked[at])
     }
+    if (bytes > 0 && !settings.loadMany) {
+      this.batcher.most = Math.min(MAX_BATCH, Math.floor((asked.length * REPLY_BYTES) / bytes))
+    }
+
+    let rejected = 0
+    if (bloom && missing.length > 0) {
+      const absent = await (early ?? bloom.areAbsent(missing.map((at) => keys[at])))
+      for (const [nth, at] of missing.entries()) {
+        if (absent[early ? at : nth] && this.filterOut(asked[at])) rejected++
+        else this.miss(asked[at])
+      }
+    }
+    this.isFlooded = rejected > Math.max(FLOOD_IDS, asked.length * FLOOD_SHARE)
   }
 
   /** False if the gets need a flight. */
   private answer(group: Group<Id, V>, peek: Peek | Failed, stamp: Stamp | undefined): boolean {
     const { key } = group[0]
-    const { settings, local, bloom } = this.parts
+    const { settings, local } = this.parts
     // A failover can put an invalidation back in doubt while the read is on its way.
-    if (this.flights.unconfirmed(key)) return false
+    if (peek.status === 'undecided' || this.flights.unconfirmed(key)) return false
     if (peek.status === 'error') {
       // If this was the read that found Redis down, an older copy has just become good enough.
       const copy = local?.get(key)
-      if (copy) for (const get of group) get.succeed(this.openCopy(key, copy))
-      return copy !== undefined
-    }
-    if (peek.status === 'undecided') {
-      void bloom?.isAbsent(key).then((isAbsent) => (isAbsent ? this.filterOut(group) : this.miss(group)))
-      return bloom !== undefined
+      if (!copy) return false
+      for (const get of group) {
+        this.noteHit(key, 'local')
+        get.succeed(copy.open())
+      }
+      return true
     }
     if (peek.freshFor > 0 || -peek.freshFor < settings.revalidateMs) return this.serve(group, peek, stamp)
-    for (const get of group) get.holdStale(-peek.freshFor < settings.staleIfErrorMs ? peek.value : null)
+    const stale = -peek.freshFor < settings.staleIfErrorMs ? peek.value : null
+    for (const get of group) get.holdStale(stale, this.waitsWithStale)
     return false
   }
 
   private serve(group: Group<Id, V>, { value, freshFor }: Found, stamp: Stamp | undefined): boolean {
     const { key } = group[0]
-    const { settings, reporter, shared, values } = this.parts
+    const { settings, values } = this.parts
     try {
       const copy = freshFor > 0 ? this.flights.keepLocally(key, value, stamp, freshFor) : undefined
       for (const get of group) {
-        const opened = copy ? copy() : values.decode(value)
+        const opened = copy ? copy.open() : values.decode(value)
         if (freshFor <= 0) get.succeedStale(opened)
         else {
-          reporter.counters.redisHits++
-          shared.events.emit.hit?.({ cache: settings.name, key, tier: 'redis' })
+          this.noteHit(key, 'redis')
           get.succeed(opened)
         }
       }
@@ -140,9 +206,12 @@ export class Reader<Id, V> {
     this.flights.join(key, { ...refresher, answer: ignore, fail: ignore }, this.parts.settings.aheadMs)
   }
 
-  private filterOut(group: Group<Id, V>): void {
+  /** False if an add of the id is still in doubt, and so may be missing from the filter. */
+  private filterOut(group: Group<Id, V>): boolean {
+    if (this.flights.unconfirmed(group[0].key)) return false
     this.parts.reporter.counters.filtered += group.length
     for (const get of group) get.succeed(null)
+    return true
   }
 
   private miss(group: Group<Id, V>): void {
@@ -156,10 +225,10 @@ export class Reader<Id, V> {
     }
   }
 
-  private openCopy(key: string, copy: Opener<V>): V | null {
+  private noteHit(key: string, tier: 'local' | 'redis'): void {
     const { reporter, shared, settings } = this.parts
-    reporter.counters.localHits++
-    shared.events.emit.hit?.({ cache: settings.name, key, tier: 'local' })
-    return copy()
+    if (tier === 'local') reporter.counters.localHits++
+    else reporter.counters.redisHits++
+    shared.events.emit.hit?.({ cache: settings.name, key, tier })
   }
 }

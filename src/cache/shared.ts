@@ -1,3 +1,4 @@
+import type { Outbox } from '../batcher'
 import type { Health } from '../client/health'
 import type { Subscription } from '../client/subscription'
 import type { BloomFilter } from '../defences/bloom-filter'
@@ -10,7 +11,7 @@ import type { Runner } from '../scripts/runner'
 import type { Scripts } from '../scripts/scripts'
 import type { Settings } from './options'
 import type { Store } from './store'
-import type { Opener, Values } from './values'
+import type { Copy, Values } from './values'
 
 /** What a breakwater's caches have in common. */
 export interface Shared {
@@ -18,6 +19,7 @@ export interface Shared {
   readonly channel: string
   readonly processName: string
   readonly concurrency: number
+  readonly outbox: Outbox
   readonly runner: Runner
   readonly scripts: Scripts
   readonly health: Health
@@ -35,7 +37,7 @@ export interface Parts<Id, V> {
   readonly store: Store
   readonly values: Values<V>
   readonly reporter: Reporter
-  readonly local: LocalTier<Opener<V>> | undefined
+  readonly local: LocalTier<Copy<V>> | undefined
   readonly bloom: BloomFilter | undefined
   readonly hotKeys: HotKeys<Id> | undefined
 }

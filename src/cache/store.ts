@@ -1,4 +1,3 @@
-import { batched } from '../batcher'
 import type { Value } from '../client/connection'
 import { hasCode } from '../errors'
 import type { Lock } from '../scripts/entries'
@@ -34,7 +33,7 @@ export class Store {
     private readonly shared: Shared,
     private readonly settings: StoreSettings,
   ) {
-    const { scripts, channel } = shared
+    const { scripts, channel, outbox } = shared
     const { ttlMs, jitter, nullTtlMs, nullJitter, lockTtlMs: lockTtl } = settings
     const staleFor = Math.max(settings.revalidateMs, settings.staleIfErrorMs)
     const binary = settings.codec !== undefined
@@ -42,15 +41,18 @@ export class Store {
     this.keyStart = `${shared.prefix}${settings.name}:`
     this.isTimed = staleFor > 0 || settings.aheadMs > 0 || settings.local !== undefined
     this.locker = byArgument((refreshAhead) =>
-      batched((keys: string[]) => scripts.getOrLockMany(keys, { lockTtl, refreshAhead, binary })),
+      outbox.batched(
+        (keys: string[]) => scripts.getOrLockMany(keys, { lockTtl, refreshAhead, binary }),
+        !!settings.loadMany,
+      ),
     )
     this.unlocker = byArgument((backoff) =>
-      batched((locks: Lock[]) => scripts.compareAndUnlockMany(locks, { backoff, channel })),
+      outbox.batched((locks: Lock[]) => scripts.compareAndUnlockMany(locks, { backoff, channel })),
     )
-    this.fillValue = batched((fills: (Lock & { value: Value })[]) =>
+    this.fillValue = outbox.batched((fills: (Lock & { value: Value })[]) =>
       scripts.setWithJitterMany(fills, { ttl: ttlMs, jitter, staleFor, channel }),
     )
-    this.fillNull = batched((locks: Lock[]) =>
+    this.fillNull = outbox.batched((locks: Lock[]) =>
       scripts.setNullMarkerMany(locks, { ttl: nullTtlMs, jitter: nullJitter, channel }),
     )
   }

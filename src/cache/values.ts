@@ -10,8 +10,14 @@ export type Codec<V> =
 /** An entry's content. Null is a null marker. */
 export type Stored = Value | null
 
-/** Gives a caller its value: a copy of its own, or a shared one that is frozen. */
-export type Opener<V> = () => V | null
+/** An entry as the local tier holds it. */
+export interface Copy<V> {
+  readonly isNull: boolean
+  /** Gives a caller its value: one of its own, or the shared one, which is frozen. */
+  open(): V | null
+  /** The shared value, if there is one, ready to return: a new promise would be much of a local hit's cost. */
+  readonly shared: Promise<V | null> | undefined
+}
 
 export const MAX_VALUE_BYTES = 16 * 2 ** 20
 /** Leads a codec's bytes. No UTF-8 text has it. */
@@ -21,6 +27,10 @@ function deepFreeze<T>(value: T): T {
   if (typeof value !== 'object' || value === null) return value
   for (const child of Object.values(value)) deepFreeze(child)
   return Object.freeze(value)
+}
+
+function shareFrozen<V>(value: V | null): Copy<V> {
+  return { isNull: value === null, open: () => value, shared: Promise.resolve(value) }
 }
 
 function codecError(verb: string, error: unknown): BreakwaterError {
@@ -75,11 +85,11 @@ export class Values<V> {
   }
 
   /** Only plain JSON can be frozen through and through, so only that is shared. Throws if it cannot be decoded. */
-  share(stored: Stored): Opener<V> {
+  share(stored: Stored): Copy<V> {
     const value = this.decode(stored)
-    if (stored === null || (!this.codec && isPlainJson(stored as string))) return () => value
+    if (stored === null || (!this.codec && isPlainJson(stored as string))) return shareFrozen(value)
     // A reply's Buffer is a view of the socket's whole chunk, which keeping it would pin.
     const kept = typeof stored === 'string' ? stored : Buffer.from(stored)
-    return () => this.decode(kept)
+    return { isNull: false, open: () => this.decode(kept), shared: undefined }
   }
 }

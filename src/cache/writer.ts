@@ -1,4 +1,5 @@
-import { batched } from '../batcher'
+import { Batcher } from '../batcher'
+import { renewed } from '../churn'
 import { redisFailure } from '../client/failure'
 import { BreakwaterError, ignore, messageOf } from '../errors'
 import type { Granted, Removal } from '../scripts/outcomes'
@@ -6,6 +7,12 @@ import type { Failed } from '../scripts/runner'
 import type { Parts } from './shared'
 import { Unconfirmed } from './unconfirmed'
 import { oversize, type Stored } from './values'
+
+interface Invalidation {
+  keys: string[]
+  resolve(): void
+  reject(error: unknown): void
+}
 
 function notConfirmed(what: string, cause: unknown): BreakwaterError {
   const message = `Redis did not confirm the invalidation of ${what}; it will be retried. ${messageOf(cause)}`
@@ -23,10 +30,10 @@ function failuresOf(keys: string[], outcomes: (Granted | Removal | Failed)[]): M
 /** The write path: `invalidate`, `set` and `clear`. */
 export class Writer<Id, V> {
   readonly unconfirmed: Unconfirmed
-  private readonly invalidateOne = batched((keys: string[]) => this.invalidateBatch(keys))
-  private readonly takeLock = batched((keys: string[]) => this.revokeOrRetry(keys, this.parts.store.takeLocks(keys)))
+  private readonly invalidations: Batcher<Invalidation>
+  private readonly takeLock
   /** The latest `set` of each key that is still on its way. Any later write here takes its turn away. */
-  private readonly setting = new Map<string, object>()
+  private setting = new Map<string, object>()
   private readonly secondDeletes = new Map<NodeJS.Timeout, () => Promise<unknown>>()
   private running = 0
   private onIdle: (() => void) | undefined
@@ -37,6 +44,8 @@ export class Writer<Id, V> {
     private readonly forget: (key?: string) => void,
   ) {
     const { store, shared } = parts
+    this.invalidations = new Batcher(shared.outbox, (invalidations) => this.send(invalidations), false)
+    this.takeLock = shared.outbox.batched((keys: string[]) => this.revokeOrRetry(keys, store.takeLocks(keys)))
     this.unconfirmed = new Unconfirmed(
       {
         invalidate: async (keys) => failuresOf(keys, await this.revoke(keys, store.invalidate(keys))),
@@ -47,13 +56,10 @@ export class Writer<Id, V> {
     )
   }
 
-  async invalidate(keys: string[]): Promise<void> {
+  invalidate(keys: string[]): Promise<void> {
     for (const key of keys) this.begin(key)
     this.running++
-    const outcomes = keys.length === 1 ? [await this.invalidateOne(keys[0])] : await this.invalidateBatch(keys)
-    this.end()
-    const at = outcomes.findIndex(({ status }) => status === 'error')
-    if (at >= 0) throw notConfirmed(this.describe(keys[at]), (outcomes[at] as Failed).error)
+    return new Promise((resolve, reject) => this.invalidations.add({ keys, resolve, reject }))
   }
 
   async set(key: string, value: V | null): Promise<void> {
@@ -74,6 +80,7 @@ export class Writer<Id, V> {
 
     const turn = {}
     this.begin(key)
+    this.setting = renewed(this.setting)
     this.setting.set(key, turn)
     this.running++
     const lock = await this.takeLock(key)
@@ -125,10 +132,18 @@ export class Writer<Id, V> {
     return `'${this.parts.settings.name}:${key}'`
   }
 
-  private invalidateBatch(keys: string[]) {
-    const send = () => this.revokeOrRetry(keys, this.parts.store.invalidate(keys))
-    this.deleteAgain(send)
-    return send()
+  private async send(invalidations: Invalidation[]): Promise<void> {
+    const keys: string[] = []
+    for (const invalidation of invalidations) for (const key of invalidation.keys) keys.push(key)
+    const remove = () => this.revokeOrRetry(keys, this.parts.store.invalidate(keys))
+    this.deleteAgain(remove)
+    const failures = failuresOf(keys, await remove())
+    for (const { keys: own, resolve, reject } of invalidations) {
+      const failed = failures.size > 0 ? own.find((key) => failures.has(key)) : undefined
+      if (failed === undefined) resolve()
+      else reject(notConfirmed(this.describe(failed), failures.get(failed)))
+      this.end()
+    }
   }
 
   private async revokeOrRetry<T extends Granted | Removal>(keys: string[], deleting: Promise<(T | Failed)[]>) {

@@ -1,3 +1,4 @@
+import { renewed } from '../churn'
 import { BreakwaterError } from '../errors'
 import { pause } from '../timers'
 import type { Connection } from './connection'
@@ -9,7 +10,7 @@ const PROBE_MS = 100
 
 interface Shard {
   /** How to reject each call that awaits a reply. */
-  readonly calls: Map<Promise<unknown>, (error: unknown) => void>
+  calls: Map<Promise<unknown>, (error: unknown) => void>
   /** A key that it serves, to probe it with. */
   key: string
   silentTurns: number
@@ -71,6 +72,7 @@ export class Health {
       const reply = send()
       if (shard.calls.size === 0) shard.silentTurns = 0
       shard.key = key
+      shard.calls = renewed(shard.calls)
       shard.calls.set(reply, reject)
       reply.then(
         (value) => {

@@ -31,9 +31,10 @@ interface Cluster extends Emitter {
 export type NodeRedis = Client | Cluster
 
 // Version 4 reads `returnBuffers`; later ones read `typeMapping`, in which 36 is a bulk string. Both are always given,
-// so that a mapping which the caller set on the client does not change our replies.
-const AS_TEXT = { returnBuffers: false, typeMapping: {} }
-const AS_BUFFERS = { returnBuffers: true, typeMapping: { 36: Buffer } }
+// so that a mapping which the caller set on the client does not change our replies. Version 6's own timeout is
+// turned off because it takes a stalled event loop for an outage.
+const AS_TEXT = { returnBuffers: false, typeMapping: {}, timeout: 0 }
+const AS_BUFFERS = { returnBuffers: true, typeMapping: { 36: Buffer }, timeout: 0 }
 
 export function overNodeRedis(redis: NodeRedis): Connection {
   const isCluster = 'nodeClient' in redis

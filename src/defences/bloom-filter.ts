@@ -1,4 +1,3 @@
-import { batched } from '../batcher'
 import { ignore } from '../errors'
 import type { BloomState } from '../observe/events'
 import type { BloomInfo, BloomSize } from '../scripts/bloom'
@@ -10,9 +9,7 @@ export interface BloomSettings extends BloomSize {
 
 const INSPECT_MS = 5000
 /** The fill is an estimate, and a filter at its capacity is not yet over it. */
-const OVER_CAPACITY = 1.05
-/** Small enough that Redis checks one batch while the process handles the last. */
-const CHECK_BATCH = 128
+export const OVER_CAPACITY = 1.05
 
 export function filterKey(prefix: string, cache: string): string {
   return `${prefix}:bloom:{${cache}}`
@@ -21,7 +18,6 @@ export function filterKey(prefix: string, cache: string): string {
 /** A cache's view of its Bloom filter. Whatever goes wrong, the answer is "maybe". */
 export class BloomFilter {
   state: BloomState | undefined
-  readonly isAbsent = batched((keys: string[]) => this.check(keys), CHECK_BATCH)
   private inspectedAt = -Infinity
 
   constructor(
@@ -49,7 +45,7 @@ export class BloomFilter {
     return info
   }
 
-  private async check(keys: string[]): Promise<boolean[]> {
+  async areAbsent(keys: string[]): Promise<boolean[]> {
     try {
       const answers = await this.scripts.bloomCheck(this.key, keys)
       this.noteUse(answers[0] !== 'unfiltered')

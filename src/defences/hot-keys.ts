@@ -1,9 +1,11 @@
 import type { Scripts } from '../scripts/scripts'
 
 export const RANKING_CAPACITY = 1000
-const TABLE_SIZE = 8192
-/** After this many gets in one second, only one in 8 is counted, then one in 64, each with that weight. */
-const EXACT_COUNTS = 32_768
+const TABLE_SIZE = 16_384
+/** A busy process counts a sample of about this many gets a second, each with the weight of those passed over. */
+const BUSY_SAMPLES = 8192
+/** A sudden burst thins the sample eightfold each time that it reaches this size. */
+const MOST_SAMPLES = 32_768
 
 export function rankingKey(prefix: string, cache: string): string {
   return `${prefix}:hot:${cache}`
@@ -14,9 +16,15 @@ export interface IdCodec<Id> {
   decode(member: string): Id
 }
 
+interface Row<Id> {
+  readonly id: Id
+  count: number
+}
+
 /** Counts gets in a bounded table, and adds them to the fleet's ranking when it is flushed. */
 export class HotKeys<Id> {
-  private table = new Map<string, { id: Id; count: number }>()
+  private table = new Map<string, Row<Id>>()
+  private gets = 0
   private counted = 0
   private weight = 1
   private skip = 0
@@ -32,11 +40,11 @@ export class HotKeys<Id> {
   }
 
   async flush(): Promise<void> {
-    const hottest = [...this.table.values()].sort((a, b) => b.count - a.count).slice(0, RANKING_CAPACITY)
+    const hottest = this.hottest(RANKING_CAPACITY)
     this.table = new Map()
-    this.counted = this.skip = 0
-    this.weight = 1
-    const counts = hottest.flatMap(({ id, count }) => {
+    this.weight = Math.max(1, Math.floor(this.gets / BUSY_SAMPLES))
+    this.gets = this.counted = this.skip = 0
+    const counts = hottest.flatMap(([, { id, count }]) => {
       try {
         return [[this.ids.encode(id), count] as const]
       } catch {
@@ -56,18 +64,28 @@ export class HotKeys<Id> {
     const row = this.table.get(key)
     if (row) row.count += this.weight
     else {
-      if (this.table.size >= TABLE_SIZE) this.dropColdHalf()
+      if (this.table.size >= TABLE_SIZE) this.table = new Map(this.hottest(TABLE_SIZE / 8))
       this.table.set(key, { id, count: this.weight })
     }
-    if (++this.counted % EXACT_COUNTS === 0) this.weight *= 8
+    this.gets += this.weight
+    if (++this.counted % MOST_SAMPLES === 0) this.weight *= 8
     // A random gap, because a fixed one would fall in step with callers that read keys in a cycle.
     this.skip = this.weight === 1 ? 0 : Math.floor(Math.random() * (2 * this.weight - 1))
   }
 
-  private dropColdHalf(): void {
-    const median = Float64Array.from(this.table.values(), ({ count }) => count).sort()[TABLE_SIZE / 2]
-    const kept: typeof this.table = new Map()
-    for (const [key, row] of this.table) if (row.count > median) kept.set(key, row)
-    this.table = kept
+  /** In no order. Sorting only the counts, as a typed array, is several times quicker than sorting the rows. */
+  private hottest(n: number): [string, Row<Id>][] {
+    if (this.table.size <= n) return [...this.table]
+    const counts = new Float64Array(this.table.size)
+    let at = 0
+    for (const { count } of this.table.values()) counts[at++] = count
+    const top = counts.sort().subarray(-n)
+    const least = top[0]
+    let ties = top.lastIndexOf(least) + 1
+    const rows: [string, Row<Id>][] = []
+    this.table.forEach((row, key) => {
+      if (row.count > least || (row.count === least && ties-- > 0)) rows.push([key, row])
+    })
+    return rows
   }
 }

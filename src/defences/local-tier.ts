@@ -10,7 +10,7 @@ export interface Stamp {
   readonly at: number
 }
 
-interface Copy<Held> {
+interface Kept<Held> {
   readonly held: Held
   readonly readAt: number
   readonly freshUntil: number
@@ -26,7 +26,7 @@ export interface LocalTierOptions {
 /** Copies of entries in this process, dropped when the fleet says that they changed. */
 export class LocalTier<Held> {
   // Expiry is checked here: lru-cache's own keeps a cached clock, which stands still while the event loop is blocked.
-  private readonly copies: LRUCache<string, Copy<Held>>
+  private readonly copies: LRUCache<string, Kept<Held>>
   private readonly changes = new Map<string, number>()
   private lastChange = 0
   /** Changes up to this one are forgotten, so an older stamp proves nothing. */

@@ -1,5 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { setImmediate as nextTurn } from 'node:timers/promises'
+import { renewed } from '../churn'
 
 /** A loader that waits this long for another cache may be part of a cycle that has not been seen. */
 const CYCLE_MS = 250
@@ -28,7 +29,7 @@ export function callingSlot(): Slot | undefined {
  * its loaders are followed.
  */
 export class Slots {
-  private readonly held = new Set<Slot>()
+  private held = new Set<Slot>()
   private readonly resuming: (() => void)[] = []
   /** The caches that this one's loaders have been seen to read. */
   private readonly reads = new Set<Slots>()
@@ -48,6 +49,7 @@ export class Slots {
   /** The caller has checked that a slot is free. */
   async run<T>(load: () => Promise<T>, mustFollow: boolean): Promise<T> {
     const slot = { owner: this, followed: mustFollow || this.readsItself || this.awaitedBy > 0, waits: 0, ended: false }
+    this.held = renewed(this.held)
     this.held.add(slot)
     if (!slot.followed && this.taken >= this.limit) {
       // Quick loaders will have made room by the next turn, and then nobody needs following.

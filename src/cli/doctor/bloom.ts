@@ -1,5 +1,5 @@
 import { adapt } from '../../client/adapt'
-import { filterKey } from '../../defences/bloom-filter'
+import { filterKey, OVER_CAPACITY } from '../../defences/bloom-filter'
 import { formatCount as count, formatShare as share } from '../../observe/activity'
 import { type BloomInfo, bloomScripts } from '../../scripts/bloom'
 import { Runner } from '../../scripts/runner'
@@ -9,8 +9,6 @@ import { type Finding, findingsOf } from './finding'
 import type { Sampled } from './ttls'
 
 const { ok, warning, problem, skipped } = findingsOf('bloom')
-/** The fill is an estimate, and a filter at its capacity is not yet over it. */
-const OVERFULL = 1.05
 const KEEP_BUILT = 'Call bloom.keepBuilt(() => ids) in the application.'
 
 function judge(cache: string, info: BloomInfo | null): Finding {
@@ -19,7 +17,7 @@ function judge(cache: string, info: BloomInfo | null): Finding {
   const { estimatedIds, capacity, estimatedErrorRate, age, expiresIn } = info
   const ids = Number.isFinite(estimatedIds) ? `about ${count(estimatedIds)}` : 'countless'
   const holds = `${filter} holds ${ids} ids of ${count(capacity)}, and passes ${share(estimatedErrorRate)} of absent ones.`
-  if (estimatedIds > capacity * OVERFULL) return problem(holds, 'Raise bloom.capacity, and rebuild the filter.')
+  if (estimatedIds > capacity * OVER_CAPACITY) return problem(holds, 'Raise bloom.capacity, and rebuild the filter.')
   // By default keepBuilt replaces a filter halfway through its life.
   if (expiresIn >= 0 && expiresIn < age / 3) {
     return warning(`${filter} expires in ${count(expiresIn / 1000)} s, and has not been rebuilt.`, KEEP_BUILT)

@@ -2,8 +2,8 @@ import { randomInt } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type ZongJi from '@vlasky/zongji' with { 'resolution-mode': 'import' }
 import { BreakwaterError, ignore, messageOf } from '../errors'
+import { answered } from './answered'
 import type { Place } from './binlog-position'
-import { answered } from './line'
 import type { Change, Row } from './source'
 
 /** The parts of the library's events that we read. */

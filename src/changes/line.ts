@@ -2,6 +2,7 @@ import { adapt } from '../client/adapt'
 import type { Emitter, RedisClient, Value } from '../client/connection'
 import { redisFailure } from '../client/failure'
 import { BreakwaterError, ignore } from '../errors'
+import { answered } from './answered'
 
 interface Client extends RedisClient, Emitter {
   status?: string
@@ -14,7 +15,6 @@ interface Client extends RedisClient, Emitter {
   sendCommand(...command: unknown[]): Promise<unknown>
 }
 
-const SILENCE_MS = 10_000
 const IOREDIS_OPTIONS = {
   lazyConnect: true,
   enableAutoPipelining: false,
@@ -25,15 +25,6 @@ const IOREDIS_OPTIONS = {
   socketTimeout: undefined,
   scaleReads: 'master',
   disconnectTimeout: 0,
-}
-
-/** Rejects if a server has not answered in time. */
-export function answered<T>(server: string, call: Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => reject(new Error(`${server} gave no reply for ${SILENCE_MS} ms`)), SILENCE_MS)
-    call.then(resolve, reject).finally(() => clearTimeout(timer))
-    timer.unref()
-  })
 }
 
 export type Line = Awaited<ReturnType<typeof openLine>>

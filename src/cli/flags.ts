@@ -1,4 +1,4 @@
-import { InvalidArgumentError } from 'commander'
+import { type Command, InvalidArgumentError } from 'commander'
 import { milliseconds } from '../checks'
 
 /** Parses a flag's value as a whole number within bounds. */
@@ -26,4 +26,8 @@ export function duration(mostMs: number): (text: string) => number {
       throw new InvalidArgumentError(`Give seconds, or text such as 500ms or 2m, up to ${mostMs / 1000} s.`)
     }
   }
+}
+
+export function withPrefixFlag(command: Command): Command {
+  return command.option('--prefix <text>', "the breakwater's prefix, after the client's keyPrefix if it has one", 'bw:')
 }

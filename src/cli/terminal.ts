@@ -14,3 +14,8 @@ export function errorLine(message: string): string {
     .replace(/(unknown option '(?:--[^=']*=|-[^-])).+'/, "$1***'")
   return `breakwater: ${printable(line)}\n`
 }
+
+/** One line on a terminal that is written over, and nothing anywhere else. An empty one clears it. */
+export function showProgress(line: string): void {
+  if (process.stderr.isTTY) process.stderr.write(`\r${line}\x1b[K`)
+}

@@ -40,6 +40,3 @@ export function average(seconds: Activity[]): Activity {
 }
 
 export const missRate = ({ misses, gets }: Activity) => Math.min(1, misses / gets)
-
-export const formatCount = (value: number) => Math.round(value).toLocaleString('en-US')
-export const formatShare = (share: number) => `${Number((share * 100).toFixed(1))}%`

@@ -1,4 +1,5 @@
-import { type Activity, average, formatCount as count, missRate, formatShare as share } from './activity'
+import { type Activity, average, missRate } from './activity'
+import { formatCount as count, formatShare as share } from './format'
 
 /** Gravest first. */
 export const KINDS = ['outage', 'avalanche', 'breakdown', 'penetration', 'capacity', 'calm', 'idle'] as const

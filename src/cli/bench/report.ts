@@ -1,3 +1,4 @@
+import { formatCount as count } from '../../observe/format'
 import { printable } from '../terminal'
 import type { Timing } from './drive'
 
@@ -40,7 +41,6 @@ function ratios({ rate }: Setup, results: Result[]) {
   })
 }
 
-const count = (value: number) => Math.round(value).toLocaleString('en-US')
 const latencies = ({ latencyMs }: Result) => Object.values(latencyMs).map((ms) => ms.toFixed(3))
 const row = (name: string, cells: string[]) => name.padEnd(NAME_WIDTH) + cells.map((cell) => cell.padStart(10)).join('')
 
@@ -84,8 +84,6 @@ export function reportFor(flags: { quiet?: boolean; csv?: boolean; json?: boolea
   return flags.quiet ? quiet : table
 }
 
-/** One line on a terminal that is written over, and nothing anywhere else. With no test it clears the line. */
-export function showProgress(test?: string, done = 0, keysPerSecond = 0): void {
-  const line = test ? row(test, [count(keysPerSecond), `${Math.min(100, Math.floor(done * 100))}%`]) : ''
-  if (process.stderr.isTTY) process.stderr.write(`\r${line}\x1b[K`)
+export function progressOf(test: string, done: number, keysPerSecond: number): string {
+  return row(test, [count(keysPerSecond), `${Math.min(100, Math.floor(done * 100))}%`])
 }

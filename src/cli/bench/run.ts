@@ -4,9 +4,10 @@ import { ignore, messageOf } from '../../errors'
 import { Runner } from '../../scripts/runner'
 import { typedScripts } from '../../scripts/scripts'
 import { type ConnectionFlags, connect } from '../connect'
+import { showProgress } from '../terminal'
 import { drive } from './drive'
 import { Keyspace, take } from './keyspace'
-import { type Result, showProgress } from './report'
+import { progressOf, type Result } from './report'
 import { type Lane, type Run, type Test, withTextbookUnlock } from './tests'
 import { syntheticWorkload, type Workload } from './workload'
 
@@ -55,7 +56,7 @@ export class Bench {
     } catch (error) {
       throw new Error(`${test.name} failed: ${messageOf(error)}`)
     } finally {
-      showProgress()
+      showProgress('')
     }
   }
 
@@ -78,7 +79,7 @@ export class Bench {
         signal: plan.signal,
         onProgress(calls, ms) {
           const keys = calls * width
-          showProgress(test.name, Math.max(keys / plan.keys, ms / plan.durationMs), (keys * 1000) / ms)
+          showProgress(progressOf(test.name, Math.max(keys / plan.keys, ms / plan.durationMs), (keys * 1000) / ms))
         },
       })
       await space.remove(first.scripts)

@@ -1,6 +1,6 @@
 import { adapt } from '../../client/adapt'
 import { filterKey, OVER_CAPACITY } from '../../defences/bloom-filter'
-import { formatCount as count, formatShare as share } from '../../observe/activity'
+import { formatCount as count, formatShare as share } from '../../observe/format'
 import { type BloomInfo, bloomScripts } from '../../scripts/bloom'
 import { Runner } from '../../scripts/runner'
 import type { Client } from '../connect'

@@ -1,5 +1,5 @@
 import type { Primary } from '../../client/connection'
-import { formatCount as count } from '../../observe/activity'
+import { formatCount as count } from '../../observe/format'
 import { type Finding, findingsOf } from './finding'
 
 type Info = Record<string, string | undefined>

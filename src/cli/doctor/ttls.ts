@@ -1,8 +1,8 @@
 import type { Primary } from '../../client/connection'
 import { messageOf } from '../../errors'
-import { formatCount as count, formatShare as share } from '../../observe/activity'
+import { formatCount as count, formatShare as share } from '../../observe/format'
 import type { Client } from '../connect'
-import { groupBy } from '../watch/reports'
+import { groupBy } from '../group-by'
 import { type Finding, findingsOf } from './finding'
 
 export interface Sampled {

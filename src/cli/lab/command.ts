@@ -23,7 +23,7 @@ export function addLab(program: Command): void {
     .addHelpText('after', `\nScenarios: ${SCENARIO_NAMES.join(', ')}\n\nDefences:\n${defences}`)
     .action(({ duration = 5000, ...flags }) => {
       if (duration < LEAST_DURATION_MS) throw new Error('--duration must be at least 3s, to hold a calm and a storm')
-      return (require('./session') as typeof import('./session')).runLab({ ...flags, duration })
+      return (require('./run') as typeof import('./run')).runLab({ ...flags, duration })
     })
   program
     .command(WORKER_COMMAND, { hidden: true })

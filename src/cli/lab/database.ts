@@ -9,7 +9,7 @@ export interface Row {
 export type Reply = { row: Row | null; ms: number } | 'overloaded'
 
 const QUERY_MS = 5
-export const LONGEST_QUEUE_MS = 1000
+const LONGEST_QUEUE_MS = 1000
 export const CHART_STEP_MS = 100
 
 /** The model: it starts `capacity` queries a second, queues the rest, and refuses what would wait too long. */

@@ -41,7 +41,7 @@ export const bloomOf = ({ rows }: Plan) => ({ capacity: rows + 1, errorRate: 0.0
 
 export function openService(redis: Client, plan: Plan, load: Load): Service {
   const has = (defence: Defence) => plan.defences.includes(defence)
-  return (has('lock') ? readThrough : cacheAside)(redis, plan, load, has)
+  return has('lock') ? readThrough(redis, plan, load, has) : cacheAside(redis, load, has)
 }
 
 /** The library's cache, with whatever was not chosen turned off. */
@@ -67,7 +67,7 @@ function readThrough(redis: Client, plan: Plan, load: Load, has: (defence: Defen
 }
 
 /** GET, load, SET. The defences that need no lock are added to it one by one, through the pack's scripts. */
-function cacheAside(redis: Client, _: Plan, load: Load, has: (defence: Defence) => boolean): Service {
+function cacheAside(redis: Client, load: Load, has: (defence: Defence) => boolean): Service {
   const runner = new Runner(adapt(redis))
   const scripts = typedScripts(runner)
   const reporters: Reporter[] = []

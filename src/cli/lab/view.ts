@@ -1,11 +1,9 @@
-import { formatCount as count, formatShare } from '../../observe/activity'
+import { formatCount as count, formatShare } from '../../observe/format'
 import type { Panel, View } from '../page/view'
 import { CHART_STEP_MS } from './database'
-import type { Run } from './lab'
 import {
   ABSENT_SHARE,
   CONTESTED,
-  type Defence,
   HOT_SHARE,
   type IdKind,
   MISS_SHARE,
@@ -14,17 +12,7 @@ import {
   type Setting,
 } from './scenarios'
 import { JITTER, TTL_MS } from './service'
-
-export const SIDES = ['unprotected', 'defended'] as const
-export type Side = (typeof SIDES)[number]
-
-/** A scenario's two runs, as far as they have come. */
-export interface Trial extends Partial<Record<Side, Run>> {
-  scenario: Scenario
-  setting: Setting
-  defences: Defence[]
-  running?: { side: Side; loadsPerSecond: number[] }
-}
+import { SIDES, type Side, type Trial } from './trials'
 
 const HEADING = ['peak loads/s', 'loads', 'p99 ms', 'failed', 'degraded', 'stale']
 const OF_NOTE: Partial<Record<Scenario, [IdKind, string][]>> = {

@@ -1,4 +1,4 @@
-import { formatCount } from '../../observe/activity'
+import { formatCount } from '../../observe/format'
 import { printable } from '../terminal'
 import type { Chart, Panel, View } from './view'
 

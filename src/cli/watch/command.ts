@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Command } from 'commander'
 import { addressOf, type ConnectionFlags, connect, withConnectionFlags } from '../connect'
+import { withPrefixFlag } from '../flags'
 import { pageHtml } from '../page/html'
 import { serve, serveOption } from '../page/serve'
 import { viewText } from '../page/text'
@@ -16,10 +17,6 @@ interface WatchFlags extends ConnectionFlags {
 
 const EVERY_MS = 1000
 const CLEAR_SCREEN = '\x1b[H\x1b[J'
-
-export function withPrefixFlag(command: Command): Command {
-  return command.option('--prefix <text>', "the breakwater's prefix, after the client's keyPrefix if it has one", 'bw:')
-}
 
 export function addWatch(program: Command): void {
   withPrefixFlag(withConnectionFlags(program.command('watch')))

@@ -9,7 +9,8 @@ import { Runner } from '../../scripts/runner'
 import { type Scripts, typedScripts } from '../../scripts/scripts'
 import { abortable } from '../../timers'
 import type { Client } from '../connect'
-import { groupBy, readReports } from './reports'
+import { groupBy } from '../group-by'
+import { readReports } from './reports'
 
 export interface Snapshot {
   verdict: Verdict

@@ -22,12 +22,3 @@ export async function readReports(client: Client, prefix: string, after = '0-0')
   const entries = (await client.xrevrange(statsKey(prefix), '+', `(${after}`, 'COUNT', MOST_ENTRIES)).reverse()
   return { reports: entries.flatMap(parse), last: entries.at(-1)?.[0] ?? after }
 }
-
-export function groupBy<T>(items: T[], nameOf: (item: T) => string): Map<string, T[]> {
-  const groups = new Map<string, T[]>()
-  for (const item of items) {
-    const name = nameOf(item)
-    if (!groups.get(name)?.push(item)) groups.set(name, [item])
-  }
-  return groups
-}

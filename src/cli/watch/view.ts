@@ -1,4 +1,5 @@
-import { type Activity, average, formatCount as count, formatShare, missRate } from '../../observe/activity'
+import { type Activity, average, missRate } from '../../observe/activity'
+import { formatCount as count, formatShare } from '../../observe/format'
 import { type Kind, RECENT_SECONDS } from '../../observe/verdict'
 import type { Chart, Tone, View } from '../page/view'
 import type { Snapshot } from './fleet'

@@ -90,14 +90,22 @@ export async function connect(flags: ConnectionFlags, overrides: RedisOptions = 
     enableReadyCheck: false,
     ...overrides,
   }
-  const client = flags.cluster
-    ? new ioredis.Cluster([{ host, port }], {
-        lazyConnect: true,
-        clusterRetryStrategy: options.retryStrategy,
-        slotsRefreshTimeout: SILENCE_MS,
-        redisOptions: options,
-      })
-    : new ioredis.Redis({ host, port, ...options })
+  const address = `${host}:${port}`
+  const node = new ioredis.Redis({ host, port, ...options })
+  if (!flags.cluster) return opened(node, address, expectStandalone)
+  // A Cluster client does not say why a node is out of reach, so the node is first tried alone.
+  await opened(node, address)
+  node.disconnect()
+  const cluster = new ioredis.Cluster([{ host, port }], {
+    lazyConnect: true,
+    clusterRetryStrategy: options.retryStrategy,
+    slotsRefreshTimeout: SILENCE_MS,
+    redisOptions: options,
+  })
+  return opened(cluster, address)
+}
+
+async function opened(client: Client, address: string, check?: (client: Client) => Promise<void>): Promise<Client> {
   // A failed connect only says that the connection closed. The reason comes as an event.
   let reason: unknown
   client.on('error', (error: Error & { lastNodeError?: Error }) => {
@@ -105,13 +113,13 @@ export async function connect(flags: ConnectionFlags, overrides: RedisOptions = 
   })
   try {
     await client.connect()
-    if (!flags.cluster) await expectStandalone(client)
+    await check?.(client)
     if (reason) throw reason
     return client
   } catch (error) {
     client.disconnect()
     const { code } = Object(reason)
-    throw new Error(`cannot connect to ${host}:${port}: ${messageOf(reason ?? error) || code}`)
+    throw new Error(`cannot connect to ${address}: ${messageOf(reason ?? error) || code}`)
   }
 }
 

@@ -40,6 +40,8 @@ test('a mistake gets one line that names it, with no password, and a non-zero ex
     [/--clients.*whole number/, 'bench', '-c', 0],
     [/trace missing.txt: ENOENT/, 'bench', '--trace', 'missing.txt'],
     [/ECONNREFUSED/, 'bench', '-u', `redis://:secret@127.0.0.1:${gone.port}`],
+    [/ECONNREFUSED/, 'doctor', '--cluster', '-p', gone.port],
+    [/WRONGPASS/, 'install', '--cluster', '-p', locked.port, '-a', 'secret'],
     [/WRONGPASS/, 'install', '-p', locked.port, '-a', 'secret'],
     [/--url must be/, 'install', '-u', `http://:secret@127.0.0.1:${gone.port}`],
   ]

@@ -136,7 +136,8 @@ test('bad flags are refused before anything runs', async () => {
     [['--scenario', 'flood'], /no scenario 'flood'; choose from penetration/],
     [['--defences', 'lock,luck'], /no defence 'luck'/],
     [['--duration', '1'], /at least 3s/],
-    [['--html', join(cli.folder, 'absent', 'report.html')], /ENOENT/],
+    [['--html', join(cli.folder, 'absent', 'report.html')], /cannot write the report.*ENOENT/],
+    [['--html', cli.folder], /cannot write the report.*it is a folder/],
   ]) {
     const { code, stdout, stderr } = await cli.run('lab', ...flags)
     assert.deepEqual([code, stdout], [1, ''])

@@ -1,5 +1,6 @@
-import { accessSync, constants, writeFileSync } from 'node:fs'
+import { accessSync, constants, statSync, writeFileSync } from 'node:fs'
 import { dirname, resolve } from 'node:path'
+import { messageOf } from '../../errors'
 import { pageHtml } from '../page/html'
 import { panelText, tableText } from '../page/text'
 import { printable, showProgress } from '../terminal'
@@ -34,12 +35,22 @@ async function report(lab: Lab, setting: Setting, trials: Trial[], { json, html 
   console[json ? 'error' : 'log'](`\nReport: ${printable(resolve(html))}`)
 }
 
+/** A path that cannot be written should not cost a minute to find out. */
+function expectWritable(file: string): void {
+  try {
+    const existing = statSync(file, { throwIfNoEntry: false })
+    if (existing?.isDirectory()) throw new Error('it is a folder')
+    accessSync(existing ? file : dirname(file), constants.W_OK)
+  } catch (error) {
+    throw new Error(`cannot write the report to ${file}: ${messageOf(error)}`)
+  }
+}
+
 /** If this process is killed, its Redis and its workers notice and end by themselves. */
 export async function runLab(flags: LabFlags): Promise<void> {
   const setting = settingOf(flags)
   const trials = trialsOf(setting, flags.scenario, flags.defences)
-  // A path that cannot be written should not cost a minute to find out.
-  if (flags.html !== undefined) accessSync(dirname(flags.html), constants.W_OK)
+  if (flags.html !== undefined) expectWritable(resolve(flags.html))
   process.stdout.on('error', () => process.exit(1))
   const lab = await Lab.open(setting.processes)
   try {

@@ -1,4 +1,6 @@
 import assert from 'node:assert/strict'
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { test } from 'node:test'
 import { Cluster, Redis } from 'ioredis'
 import { createBreakwater, loadScripts } from '../../src'
@@ -120,6 +122,32 @@ test('missing rights are named, and the fixes grant them', async (t) => {
   assert.match(second.about('acl'), /^problem: .*may not run: time\..*\nwarning: .*publish or subscribe/)
   for (const { check, fix } of second.findings) if (check === 'acl') await grant(fix.split('<user> ')[1])
   assert.match((await asApp()).about('acl'), /^ok/)
+})
+
+test("the docs' ACL rule serves a cache and satisfies doctor, and cannot flush the server", async (t) => {
+  const { port, redis } = await serverWith(t)
+  const page = readFileSync(join(__dirname, '../../docs/operating.md'), 'utf8')
+  await redis.call(...page.match(/^ACL SETUSER .*/m)[0].split(' '))
+  const app = redis.duplicate({ username: 'cache', password: 'PASSWORD' })
+  const breakwater = createBreakwater({ redis: app, redisTimeout: '10s', origin: { maxPerSecond: 1000 } })
+  const errors = []
+  breakwater.on('error', (event) => errors.push(event))
+  try {
+    const items = breakwater.cache({ name: 'item', ttl: '1m', load: String, bloom: { capacity: 1000 } })
+    await items.clear()
+    await items.bloom.rebuild(() => [1])
+    assert.deepEqual([await items.get(1), await items.get(1), await items.get(2)], ['1', '1', null])
+    await items.invalidate(1)
+    assert.deepEqual([items.stats().loads, errors], [1, []])
+    await assert.rejects(app.flushall(), /NOPERM/)
+  } finally {
+    await breakwater.close()
+    app.disconnect()
+  }
+  const { ok, about } = await doctor(port, '--user', 'cache', '-a', 'PASSWORD')
+  assert.ok(ok)
+  assert.match(about('memory') + about('bloom'), /^ok: .*ok: /)
+  assert.match(about('acl'), /^ok|needs Redis 7/)
 })
 
 test('the rights that are checked cover every command in the pack', () => {

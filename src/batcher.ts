@@ -1,7 +1,7 @@
 import { MAX_BATCH } from './scripts/runner'
 
 /** A smaller batch is not worth a write of its own. */
-const SMALL_BATCH = 32
+export const SMALL_BATCH = 32
 
 /**
  * Decides when a breakwater's batches leave, and sends those that are due in one write. With nothing in flight it sends

@@ -1,10 +1,10 @@
-import { Batcher } from '../batcher'
+import { Batcher, SMALL_BATCH } from '../batcher'
 import { invalid } from '../checks'
 import type { Stamp } from '../defences/local-tier'
 import { callingSlot } from '../defences/slots'
 import { ignore } from '../errors'
 import type { Found, Peek } from '../scripts/peek'
-import { type Failed, MAX_BATCH } from '../scripts/runner'
+import { chunks, type Failed, MAX_BATCH } from '../scripts/runner'
 import type { Flights } from './flights'
 import { Deadline, Get } from './get'
 import type { Loader } from './options'
@@ -33,6 +33,8 @@ export class Reader<Id, V> {
   private readonly waitsWithStale: Timeouts
   /** The filter rejected most of the last batch. */
   private isFlooded = false
+  /** How many values of the size last seen fit in a reply. */
+  private perReply = MAX_BATCH
 
   constructor(
     private readonly parts: Parts<Id, V>,
@@ -40,7 +42,7 @@ export class Reader<Id, V> {
   ) {
     const { shared, settings } = parts
     // The misses of a batch share one call of loadMany, so then the batch stays whole.
-    this.batcher = new Batcher(shared.outbox, (groups) => this.lookUp(groups), settings.loadMany !== undefined)
+    this.batcher = new Batcher(shared.outbox, (groups) => this.send(groups), settings.loadMany !== undefined)
     this.waits = new Timeouts(settings.waitMs)
     this.waitsWithStale = new Timeouts(settings.waitWithStaleMs)
   }
@@ -111,6 +113,11 @@ export class Reader<Id, V> {
     this.batcher.add(group)
   }
 
+  private send(groups: Group<Id, V>[]): Promise<void> {
+    if (groups.length <= this.perReply) return this.lookUp(groups)
+    return Promise.all(chunks(groups, this.perReply).map((some) => this.lookUp(some))).then(ignore)
+  }
+
   private async lookUp(groups: Group<Id, V>[]): Promise<void> {
     const { settings, store, local, bloom, shared } = this.parts
     this.unsent = new Map()
@@ -118,7 +125,7 @@ export class Reader<Id, V> {
     for (const group of groups) for (const get of group) get.waitUntil(deadline)
 
     // A copy made before the subscription is up would be thrown away as it starts.
-    if (local && shared.subscription.starting) await shared.subscription.starting
+    if (local && shared.subscription.isStarting) await shared.subscription.started()
     const asked: Group<Id, V>[] = []
     const keys: string[] = []
     for (const group of groups) {
@@ -144,7 +151,9 @@ export class Reader<Id, V> {
       else if (!this.answer(asked[at], peek, stamp)) this.miss(asked[at])
     }
     if (bytes > 0 && !settings.loadMany) {
-      this.batcher.most = Math.min(MAX_BATCH, Math.floor((asked.length * REPLY_BYTES) / bytes))
+      this.perReply = Math.min(MAX_BATCH, Math.ceil((asked.length * REPLY_BYTES) / bytes))
+      // A batch that left with its first few keys would fetch a large hot value once for each of its gets.
+      this.batcher.most = Math.max(SMALL_BATCH, this.perReply)
     }
 
     let rejected = 0

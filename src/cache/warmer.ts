@@ -93,7 +93,7 @@ export class Warmer<Id, V> {
   private async warmAll(ids: Ids<Id>, aheadMs: number, options: WarmOptions<Id> & { signal: AbortSignal }) {
     const { perSecond = Infinity, signal, onProgress } = options
     const progress: WarmProgress<Id> = { loaded: 0, skipped: 0, failed: 0, errors: [] }
-    if (this.parts.local) await this.parts.shared.subscription.starting
+    if (this.parts.local) await this.parts.shared.subscription.started()
     let notBefore = 0
     for await (const chunk of inChunks(ids, Math.min(CHUNK, Math.ceil(perSecond / 10)))) {
       if (notBefore > performance.now()) await pause(notBefore - performance.now(), signal)

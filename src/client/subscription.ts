@@ -25,8 +25,9 @@ export class Subscription {
   /** Set by those who need `heardAt` to advance. */
   wantsPings = false
   /** Set until the first attempt has ended or has had a turn. */
-  starting: Promise<void> | undefined
+  isStarting = true
 
+  private readonly starting: Promise<void>
   private subscriber: Subscriber | undefined
   private endStart: () => void = ignore
   private awaitingAnswer = false
@@ -42,11 +43,18 @@ export class Subscription {
   ) {
     this.starting = new Promise((resolve) => {
       this.endStart = () => {
-        this.starting = undefined
+        this.isStarting = false
+        this.timer.unref()
         resolve()
       }
     })
     this.reopen()
+  }
+
+  /** With the client closed, nothing else would keep the process alive for whoever waits. */
+  started(): Promise<void> {
+    if (this.isStarting) this.timer.ref()
+    return this.starting
   }
 
   /** After a failover the old connection may still be open to a server that no longer takes the writes. */

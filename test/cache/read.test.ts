@@ -175,3 +175,13 @@ test('on a Cluster, keys are read, invalidated and cleared on every node', async
   await cache.clear()
   assert.deepEqual(await counts(), [0, 0, 0])
 })
+
+test('gets of a large hot value share one read', async () => {
+  const cache = rig.cache({ load: (id) => `${id}`.repeat(200_000) })
+  await cache.getMany([1, 2])
+  await cache.getMany([1, 2])
+  const before = await rig.calls('mget')
+  const values = await Promise.all(range(100).map((at) => cache.get(1 + (at % 2))))
+  assert.ok(values.every((value, at) => value === `${1 + (at % 2)}`.repeat(200_000)))
+  assert.equal((await rig.calls('mget')) - before, 2)
+})

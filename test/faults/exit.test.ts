@@ -1,8 +1,11 @@
 import assert from 'node:assert/strict'
-import { fork } from 'node:child_process'
+import { execFile, fork } from 'node:child_process'
 import { once } from 'node:events'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { describe, test } from 'node:test'
+import { promisify } from 'node:util'
 import { TYPESCRIPT } from '../support/typescript'
 import { eventually } from '../support/wait'
 import { serverFor } from './rig'
@@ -25,4 +28,17 @@ describe('a process ends by itself once its own clients are closed', { concurren
       assert.deepEqual([child.exitCode, await output], [0, 'closed\n'])
     })
   }
+})
+
+test('a process does not end under a get that waits for the subscription of a closed client', async () => {
+  const program = `
+    const redis = new (require('ioredis').Redis)({ lazyConnect: true, path: ${JSON.stringify(join(tmpdir(), `no-redis-${process.pid}.sock`))} })
+    redis.disconnect()
+    require(${JSON.stringify(require.resolve('../../src'))})
+      .createBreakwater({ redis })
+      .cache({ name: 'row', ttl: '1m', local: { max: 1, ttl: '1m' }, load: () => 'loaded' })
+      .get(1)
+      .then(console.log)`
+  const { stdout } = await promisify(execFile)(process.execPath, [...TYPESCRIPT, '-e', program])
+  assert.equal(stdout, 'loaded\n')
 })

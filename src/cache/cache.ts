@@ -138,7 +138,7 @@ export class Cache<Id, V> {
       ...counters,
       hits: counters.localHits + counters.redisHits,
       loadsInFlight: flights.origin.slots.taken,
-      loadsQueued: flights.origin.queued,
+      loadsQueued: flights.origin.queued + flights.origin.inLine,
       pendingInvalidations: writer.unconfirmed.size,
       bypassed: writer.unconfirmed.isEverything,
       localSize: parts.local?.size ?? 0,

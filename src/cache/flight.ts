@@ -45,15 +45,20 @@ export class Flight<Id, V> {
 
   async run(): Promise<void> {
     const { flights, key, waiters } = this
-    // Lets the rest of this batch's callers join first.
-    await undefined
+    const { origin, parts } = flights
+    // Even when there is no line, this lets the rest of the batch's callers join first.
+    await origin.reserve(!waiters.isAnyLive, parts.settings.loadMany !== undefined && !waiters.leader.load)
+    let isExpected = true
     while (waiters.dropSettled()) {
       this.wasWoken = this.isEmpty = false
       waiters.cover()
       const refusal = flights.closedBy ?? flights.unconfirmed(key)
       const read: Read<Value> | Failed = refusal ? { status: 'error', error: refusal } : await this.getOrLock()
+      if (isExpected) origin.arrive()
+      isExpected = false
       await this.act(read)
     }
+    if (isExpected) origin.arrive()
     flights.end(key)
   }
 

@@ -9,6 +9,8 @@ import { Slots } from './slots'
 /** The most loads that one cache queues in one process. */
 export const MAX_QUEUE = 100_000
 const MAX_GROUP = 1000
+/** A queued load holds a lock. Renewing many more than this takes so long that they lapse, so the rest wait without. */
+export const MAX_LOCKED = 5000
 const OPEN_MS = 1000
 /** A queued background load holds its key's lock, and a live get in another process may be waiting behind it. */
 const BACKGROUND_PATIENCE_MS = 2000
@@ -54,6 +56,10 @@ export class Origin<J extends Job> {
   queued = 0
   private readonly live = new Denque<Ticket<J>>()
   private readonly background = new Denque<Ticket<J>>()
+  /** Live loads that may not ask for their locks yet. */
+  private readonly line = new Denque<() => void>()
+  /** Those that are asking. */
+  private expected = 0
   private pumping = false
   private refusingUntil = 0
   private closedBy: BreakwaterError | undefined
@@ -75,6 +81,26 @@ export class Origin<J extends Job> {
       options.onBreaker(this.breakerState)
       this.wake()
     })
+  }
+
+  get inLine(): number {
+    return this.line.length
+  }
+
+  /** Await it before asking for a lock, and call `arrive` with the answer, whatever that is. */
+  reserve(isBackground: boolean, isGroupable: boolean): Promise<void> | undefined {
+    const ahead = this.expected + this.live.length + this.line.length
+    const mustWait = !isBackground && (ahead >= MAX_LOCKED || this.line.length > 0)
+    // One that will be refused should hear so at once.
+    const capacity = mustWait ? this.capacity(isGroupable) : 0
+    if (capacity > MAX_LOCKED && ahead < capacity) return new Promise((admit) => this.line.push(admit))
+    this.expected++
+    return undefined
+  }
+
+  arrive(): void {
+    this.expected--
+    this.admit()
   }
 
   /** Settles the ticket with the loader's result or error, with a refusal, or with DROPPED. */
@@ -113,17 +139,32 @@ export class Origin<J extends Job> {
   private refusalOf({ isBackground, isGroupable }: J): BreakwaterError | undefined {
     if (this.closedBy) return this.closedBy
     if (this.breakerState === 'open' && performance.now() < this.refusingUntil) return this.breakerOpen()
-    const { budget, queueMs } = this.options
-    const byRate = budget && !isGroupable ? Math.max(this.slots.limit, (budget.share * queueMs) / 1000) : Infinity
-    const ahead = isBackground ? this.queued : this.live.length
-    if (ahead < Math.min(MAX_QUEUE, byRate)) return undefined
+    const ahead = (isBackground ? this.queued : this.live.length) + this.line.length
+    if (ahead < this.capacity(isGroupable)) return undefined
     return new BreakwaterError('ORIGIN_BUSY', `${ahead} loads are already queued for the origin`)
+  }
+
+  private capacity(isGroupable: boolean): number {
+    const { budget, queueMs } = this.options
+    if (!budget || isGroupable) return MAX_QUEUE
+    return Math.min(MAX_QUEUE, Math.max(this.slots.limit, (budget.share * queueMs) / 1000))
+  }
+
+  /** A group at a time, so that they share their calls to Redis and to `loadMany`. */
+  private admit(): void {
+    while (this.line.length > 0 && this.expected + this.live.length + MAX_GROUP <= MAX_LOCKED) {
+      for (let left = Math.min(MAX_GROUP, this.line.length); left > 0; left--) {
+        this.expected++
+        this.line.shift()?.()
+      }
+    }
   }
 
   private refuseQueued(error: BreakwaterError): void {
     for (const lane of [this.live, this.background]) {
       for (let ticket = lane.shift(); ticket; ticket = lane.shift()) if (this.leave(ticket)) ticket.reject(error)
     }
+    this.admit()
   }
 
   private async pump(): Promise<void> {
@@ -153,7 +194,9 @@ export class Origin<J extends Job> {
 
   private nextLane(): Denque<Ticket<J>> | undefined {
     const hasBackground = this.front(this.background) !== undefined
-    return this.front(this.live) ? this.live : hasBackground ? this.background : undefined
+    const hasLive = this.front(this.live) !== undefined
+    this.admit()
+    return hasLive ? this.live : hasBackground ? this.background : undefined
   }
 
   /** The first ticket that is still worth running. */

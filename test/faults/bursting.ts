@@ -9,8 +9,8 @@ async function main() {
   const breakwater = createBreakwater({ redis: client.redis })
   const outages = []
   breakwater.on('redis', ({ error }) => error && outages.push(`${error}`))
-  // A loaded machine may take longer over the burst than these two last by default.
-  const cache = breakwater.cache({ name: 'row', ttl: '10m', lockTtl: '2m', waitTimeout: '2m', load: (id) => id })
+  // A loaded machine may take longer over the burst than a get waits by default.
+  const cache = breakwater.cache({ name: 'row', ttl: '10m', waitTimeout: '2m', load: (id) => id })
   const burst = () => Promise.all(Array.from({ length: 100_000 }, (_, id) => cache.get(id)))
   const wrong = [await burst(), await burst()].flatMap((rows) => rows.filter((row, id) => row !== id)).length
   const { loads, redisHits } = cache.stats()

@@ -1,5 +1,7 @@
 import { invalid } from './checks'
 
+export const DEFAULT_PREFIX = 'bw:'
+
 export type Ids<Id> = Iterable<Id> | AsyncIterable<Id>
 
 /** Reads any iterable in arrays of `size`, without paying for a promise on each item of a synchronous one. */

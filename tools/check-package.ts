@@ -78,9 +78,9 @@ async function runsExample(project: string, client: keyof typeof CLIENTS): Promi
   }
 }
 
-async function runsLab(project: string): Promise<void> {
+async function runsLab(project: string, program = 'node_modules/.bin/breakwater'): Promise<void> {
   for (const node of nodes) {
-    const lab = await run(project, node, 'node_modules/.bin/breakwater', 'lab', '--scenario', 'breakdown', '--json')
+    const lab = await run(project, node, program, 'lab', '--scenario', 'breakdown', '--json')
     const [{ unprotected, defended }] = JSON.parse(lab)
     assert.ok(defended.peakLoadsPerSecond < unprotected.peakLoadsPerSecond)
   }
@@ -114,6 +114,12 @@ test('from a tarball, beside ioredis, it runs by import, by require and in a bun
   const project = await install('with-ioredis', tarball, 'ioredis')
   await runsExample(project, 'ioredis')
   await runsLab(project)
+
+  await t.test('and so does its command line, bundled', async () => {
+    const entryPoints = [join(project, 'node_modules/redis-breakwater/dist/cli/main.js')]
+    buildSync({ entryPoints, bundle: true, platform: 'node', outfile: join(work, 'cli.cjs'), logLevel: 'error' })
+    await runsLab(work, 'cli.cjs')
+  })
 
   await t.test('and each entry point loads only what it needs', async () => {
     const expected = { '/scripts': [], '': ['cockatiel', 'denque', 'lru-cache'] }

@@ -43,7 +43,7 @@ const command = new Command('npm run bench --')
     text.split(',').map((name) => contenderNamed(name.trim())),
   )
   .option('--rounds <n>', 'rounds for each contender', numberUpTo(1000, Math.floor), 5)
-  .option('--seconds <s>', 'the length of a round', numberUpTo(60), 0.2)
+  .option('--seconds <s>', 'the length of a round', numberUpTo(60), 0.4)
   .option('--traces <folder>', 'also replay its .txt and .txt.gz files, which hold one key on each line')
   .option('--results <file>', 'where figures are saved and merged (default: benchmarks/results.json)')
   .option('--fresh', 'drop the saved figures first')

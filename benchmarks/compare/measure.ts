@@ -12,8 +12,8 @@ export interface Plan {
 }
 
 const PACED_SHARE = 0.8
-/** At the default length that is a whole second, so that whatever a contender does once a second is in its tail. */
-const PACED_LENGTH = 5
+/** At the default length that is over a second, so that whatever a contender does once a second is in its tail. */
+const PACED_LENGTH = 3
 
 /** Each round starts with a different entrant, so that none always follows the same one. */
 function* interleaved<T>(entrants: T[], rounds: number): Generator<T> {

@@ -7,6 +7,7 @@ import { Health } from '../client/health'
 import { Subscription } from '../client/subscription'
 import { Budget } from '../defences/budget'
 import { BreakwaterError, ignore } from '../errors'
+import { DEFAULT_PREFIX } from '../ids'
 import { type EventName, Events, type Listener } from '../observe/events'
 import { MAX_PER_SECOND } from '../scripts/budget'
 import { newNonce, Runner } from '../scripts/runner'
@@ -52,7 +53,7 @@ export class Breakwater {
 
   /** Made by `createBreakwater()`. */
   constructor(options: BreakwaterOptions) {
-    const { redis, prefix = 'bw:', origin = {} } = onlyOptions('createBreakwater', options, KNOWN)
+    const { redis, prefix = DEFAULT_PREFIX, origin = {} } = onlyOptions('createBreakwater', options, KNOWN)
     const { concurrency = 64, maxPerSecond } = onlyOptions('origin', origin, ['concurrency', 'maxPerSecond'])
     if (typeof prefix !== 'string') throw invalid('prefix', 'a string', prefix)
     wholeNumber('origin.concurrency', concurrency)

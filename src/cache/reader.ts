@@ -151,7 +151,7 @@ export class Reader<Id, V> {
       else if (!this.answer(asked[at], peek, stamp)) this.miss(asked[at])
     }
     if (bytes > 0 && !settings.loadMany) {
-      this.perReply = Math.min(MAX_BATCH, Math.ceil((asked.length * REPLY_BYTES) / bytes))
+      this.perReply = Math.min(MAX_BATCH, Math.floor((asked.length * REPLY_BYTES) / bytes) || 1)
       // A batch that left with its first few keys would fetch a large hot value once for each of its gets.
       this.batcher.most = Math.max(SMALL_BATCH, this.perReply)
     }

@@ -2,6 +2,7 @@ import { invalid, nonEmptyText, onlyOptions } from '../checks'
 import { adapt } from '../client/adapt'
 import type { RedisClient } from '../client/connection'
 import { BreakwaterError, hasCode } from '../errors'
+import { DEFAULT_PREFIX } from '../ids'
 import { formatPosition, LOAD, type Place, type Position, parsePosition, positionKey, SAVE } from './binlog-position'
 import { BinlogReader } from './binlog-reader'
 import { openLine } from './line'
@@ -49,7 +50,11 @@ async function checkTables(reader: BinlogReader, wanted: Record<string, string[]
 
 /** Follows the binary log of MySQL or MariaDB as a replica would. It needs the package `@vlasky/zongji`. */
 export function mysqlBinlog(options: MysqlBinlogOptions): ChangeSource {
-  const { connection, redis, prefix = 'bw:' } = onlyOptions('mysqlBinlog', options, ['connection', 'redis', 'prefix'])
+  const {
+    connection,
+    redis,
+    prefix = DEFAULT_PREFIX,
+  } = onlyOptions('mysqlBinlog', options, ['connection', 'redis', 'prefix'])
   const database = nonEmptyText('connection.database', connection?.database as string)
   if (typeof prefix !== 'string') throw invalid('prefix', 'a string', prefix)
   adapt(redis)

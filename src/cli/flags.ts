@@ -1,5 +1,6 @@
 import { type Command, InvalidArgumentError } from 'commander'
 import { milliseconds } from '../checks'
+import { DEFAULT_PREFIX } from '../ids'
 
 /** Parses a flag's value as a whole number within bounds. */
 export function whole(least: number, most: number): (text: string) => number {
@@ -29,5 +30,9 @@ export function duration(mostMs: number): (text: string) => number {
 }
 
 export function withPrefixFlag(command: Command): Command {
-  return command.option('--prefix <text>', "the breakwater's prefix, after the client's keyPrefix if it has one", 'bw:')
+  return command.option(
+    '--prefix <text>',
+    "the breakwater's prefix, after the client's keyPrefix if it has one",
+    DEFAULT_PREFIX,
+  )
 }

@@ -1,5 +1,5 @@
 import type { Value } from '../client/connection'
-import { BreakwaterError, hasCode } from '../errors'
+import { BreakwaterError, hasCode, ignore } from '../errors'
 import type { Loader } from './options'
 import type { Parts } from './shared'
 import type { Timeout, Timeouts } from './timeouts'
@@ -50,8 +50,8 @@ export class Get<Id, V> implements Waiter<Id, V> {
     readonly load: Loader<Id, V> | undefined,
     /** Its place in a `getMany`, or -1. */
     private readonly index: number,
-    private readonly resolve: (value: V | null, index: number) => void,
-    private readonly reject: (error: unknown) => void,
+    private resolve: (value: V | null, index: number) => void,
+    private reject: (error: unknown) => void,
   ) {}
 
   get isBulk(): boolean {
@@ -73,6 +73,8 @@ export class Get<Id, V> implements Waiter<Id, V> {
     // Only rows that exist are counted, so a flood of made-up ids never reaches the ranking.
     if (value !== null) this.parts.hotKeys?.count(this.key, this.id)
     this.resolve(value, this.index)
+    // Its batch may live on, and through these would keep the value alive.
+    this.resolve = this.reject = ignore
   }
 
   succeedStale(value: V | null, error?: unknown): void {

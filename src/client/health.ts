@@ -1,4 +1,3 @@
-import { renewed } from '../churn'
 import { BreakwaterError } from '../errors'
 import { pause } from '../timers'
 import type { Connection } from './connection'
@@ -8,9 +7,14 @@ import { AbandonedCall, redisFailure } from './failure'
 const TURNS = 10
 const PROBE_MS = 100
 
+interface Call {
+  /** Cleared with the reply: V8 keeps a busy Set's past members until a full collection, and this holds the values. */
+  abandon: ((outage: BreakwaterError, recovered: Promise<void>) => void) | undefined
+}
+
 interface Shard {
-  /** How to reject each call that awaits a reply. */
-  calls: Map<Promise<unknown>, (error: unknown) => void>
+  /** Those that await a reply. */
+  readonly calls: Set<Call>
   /** A key that it serves, to probe it with. */
   key: string
   silentTurns: number
@@ -72,18 +76,21 @@ export class Health {
       const reply = send()
       if (shard.calls.size === 0) shard.silentTurns = 0
       shard.key = key
-      shard.calls = renewed(shard.calls)
-      shard.calls.set(reply, reject)
+      const call: Call = {
+        abandon: (outage, recovered) => reject(new AbandonedCall(outage, () => recovered.then(() => reply))),
+      }
+      shard.calls.add(call)
       reply.then(
         (value) => {
-          shard.calls.delete(reply)
+          shard.calls.delete(call)
+          call.abandon = undefined
           shard.silentTurns = 0
           resolve(value)
         },
         (error) => {
           const failure = redisFailure(error)
           // A call that was given up long ago says nothing about the shard now.
-          if (!shard.calls.delete(reply)) return
+          if (!shard.calls.delete(call)) return
           if (failure.code === 'REDIS_UNAVAILABLE') this.markDown(shard, failure)
           else shard.silentTurns = 0
           reject(failure)
@@ -96,7 +103,7 @@ export class Health {
     const name = this.unwatched.shardOf(key)
     let shard = this.shards.get(name)
     if (!shard) {
-      shard = { calls: new Map(), key, silentTurns: 0 }
+      shard = { calls: new Set(), key, silentTurns: 0 }
       this.shards.set(name, shard)
     }
     return shard
@@ -116,7 +123,7 @@ export class Health {
     shard.outage = outage
     this.shardsDown++
     const recovered = this.awaitRecovery(shard)
-    for (const [reply, reject] of shard.calls) reject(new AbandonedCall(outage, () => recovered.then(() => reply)))
+    for (const call of shard.calls) call.abandon?.(outage, recovered)
     shard.calls.clear()
     this.onChange(outage)
   }

@@ -1,12 +1,16 @@
 import type { Value } from '../client/connection'
 import type { Failed, Runner } from './runner'
 
-export interface Found {
-  status: 'found'
-  /** Null for a null marker. */
-  value: Value | null
-  /** In ms, and 0 or less for a stale value. It is `Infinity` when the peek was not timed. */
-  freshFor: number
+/** A class, because V8 may decide to make a literal in the old generation, where it would keep its value alive. */
+export class Found {
+  readonly status = 'found'
+
+  constructor(
+    /** Null for a null marker. */
+    readonly value: Value | null,
+    /** In ms, and 0 or less for a stale value. It is `Infinity` when the peek was not timed. */
+    readonly freshFor: number,
+  ) {}
 }
 
 /** An undecided entry is missing, or cannot be judged from outside: get-or-lock decides. */
@@ -22,12 +26,12 @@ const UNTIMED: Peek = { status: 'undecided' }
 function open(raw: Value | null, freshFor: number | undefined): Peek {
   if (raw === null) return UNDECIDED
   const start = typeof raw === 'string' ? raw : raw.toString('latin1', 0, 6)
-  if (!start.startsWith(MAGIC)) return { status: 'found', value: raw, freshFor: freshFor ?? Infinity }
+  if (!start.startsWith(MAGIC)) return new Found(raw, freshFor ?? Infinity)
   // A null marker lives exactly as long as it is fresh, so it needs no clock.
-  if (start.startsWith('1n-', 3)) return { status: 'found', value: null, freshFor: freshFor ?? Infinity }
+  if (start.startsWith('1n-', 3)) return new Found(null, freshFor ?? Infinity)
   if (!start.startsWith('1v', 3)) return UNDECIDED
   if (freshFor === undefined) return UNTIMED
-  return { status: 'found', value: raw.slice(start[5] === '-' ? HEADER : HEADER + LEASE), freshFor }
+  return new Found(raw.slice(start[5] === '-' ? HEADER : HEADER + LEASE), freshFor)
 }
 
 /**

@@ -89,6 +89,8 @@ export function keepBusy({ cache, db }: ReturnType<typeof openMember>, ids: numb
         await cache.invalidate(id).catch((error) => error.code === 'INVALIDATION_UNCONFIRMED' || faults.push(error))
       }
       const answer = await cache.get(id).catch((error) => error)
+      // A test that fails never calls `stop`.
+      if (answer?.code === 'CLOSED') return
       if (answer !== version) faults.push({ id, version, answer })
       await new Promise((resolve) => setTimeout(resolve, 10))
     }

@@ -81,7 +81,9 @@ describe('Sentinel and Cluster', { concurrency: 3 }, () => {
 
     test(`${library}: a lock moves with its slot under load, and an invalidation still revokes it`, async (t) => {
       const { nodes, primaries } = await clusterFor(t)
-      const member = await connectMember(t, { nodes }, { library, lockTtl: '1m', loadTimeout: '1m' })
+      // A slow first connection to a node would count as an outage, and the held loads would begin with no lock.
+      const patient = { redisTimeout: '10s', lockTtl: '1m', loadTimeout: '1m' }
+      const member = await connectMember(t, { nodes }, { library, ...patient })
       const { cache, db, hit } = member
       const load = keepBusy(member, range(10, 100))
       const held = gate()

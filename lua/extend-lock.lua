@@ -38,6 +38,11 @@ local function expectKeys(least, most)
   end
 end
 
+-- What pcall catches is a table from Redis 7 on, and text before that.
+local function reasonOf(failure)
+  return type(failure) == 'table' and failure.err or failure
+end
+
 -- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
 local function eachKey(decide)
   expectKeys(1, 1000)
@@ -45,7 +50,7 @@ local function eachKey(decide)
   for index = 1, #KEYS do
     local ok, word, detail = pcall(decide, KEYS[index], index)
     if not ok then
-      word, detail = 'error', type(word) == 'table' and word.err or word
+      word, detail = 'error', reasonOf(word)
     end
     reply[2 * index - 1], reply[2 * index] = word, detail or ''
   end

@@ -38,6 +38,11 @@ local function expectKeys(least, most)
   end
 end
 
+-- What pcall catches is a table from Redis 7 on, and text before that.
+local function reasonOf(failure)
+  return type(failure) == 'table' and failure.err or failure
+end
+
 -- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
 local function eachKey(decide)
   expectKeys(1, 1000)
@@ -45,7 +50,7 @@ local function eachKey(decide)
   for index = 1, #KEYS do
     local ok, word, detail = pcall(decide, KEYS[index], index)
     if not ok then
-      word, detail = 'error', type(word) == 'table' and word.err or word
+      word, detail = 'error', reasonOf(word)
     end
     reply[2 * index - 1], reply[2 * index] = word, detail or ''
   end
@@ -151,6 +156,11 @@ local function freshFor(key, entry)
   return entry.freshUntil - now()
 end
 
+-- What each key holds as the call begins, or false for a single key: from two keys on, one MGET is cheaper than a GET
+-- for each. It gives false for a key that is missing, and also for one of another type.
+expectKeys(1, 1000)
+local snapshot = #KEYS > 1 and redis.call('MGET', unpack(KEYS))
+
 -- A token joins the caller's nonce to the moment of the grant. A repeated call finds its own grant by the first half;
 -- a late copy is granted a different second half, so it cannot revive a token that was revoked.
 local function ownerOf(nonce)
@@ -179,16 +189,18 @@ local function lockMissing(key)
     newLock = serialize({ kind = EMPTY, lock = HELD, lockedUntil = now() + lockMs, token = token })
     newLockTtl = digits(lockMs)
   end
-  redis.call('SET', key, newLock, 'PX', newLockTtl)
-  return 'acquired', token
+  return redis.call('SET', key, newLock, 'NX', 'PX', newLockTtl)
 end
 
 -- Returns a word, its detail, and the old value if the entry has one that is due to be replaced.
-local function readOrLock(key)
-  local raw = redis.call('GET', key)
-  if not raw then
-    return lockMissing(key)
-  elseif aheadMs == 0 and isBare(raw) then
+local function readOrLock(key, index)
+  local raw = snapshot and snapshot[index] or not snapshot and redis.call('GET', key)
+  if not raw and lockMissing(key) then
+    return 'acquired', token
+  end
+  -- If it was not missing after all, it is of another type, or this call names it twice.
+  raw = raw or redis.call('GET', key)
+  if aheadMs == 0 and isBare(raw) then
     return 'hit', raw
   end
   local entry = parse(raw)
@@ -203,7 +215,7 @@ local function readOrLock(key)
     entry.lock, entry.lockedUntil, entry.token = HELD, now() + lockMs, token
     local written, failure = pcall(write, key, entry)
     if not written then
-      return 'error', type(failure) == 'table' and failure.err or failure, entry.value
+      return 'error', reasonOf(failure), entry.value
     end
     return 'acquired', token, entry.value
   elseif entry.lock == BACKOFF then
@@ -218,8 +230,8 @@ local function readOrLock(key)
   return 'wait', entry.lockedUntil - now(), entry.value
 end
 
-return eachKey(function(key)
-  local word, detail, stale = readOrLock(key)
+return eachKey(function(key, index)
+  local word, detail, stale = readOrLock(key, index)
   if not stale then
     return word, detail
   elseif word == 'acquired' then

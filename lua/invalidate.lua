@@ -2,10 +2,12 @@
 --
 -- KEYS     1 to 1,000 entries
 -- ARGV[1]  channel (optional): told of every key, present or not, since a process may still hold a copy
+-- ARGV[2]  "count" (optional): answer once for the whole call, which is several times cheaper
 -- Returns  two items for each key:
 --          removed, ""
 --          absent, ""
 --          error, the reason
+--          or with "count", the number of entries that were removed
 
 -- One message for a whole call: a JSON array of a word and then the keys. Through pcall, because the writes have
 -- applied by now and must be confirmed even to a user who may not publish.
@@ -45,6 +47,11 @@ local function expectKeys(least, most)
   end
 end
 
+-- What pcall catches is a table from Redis 7 on, and text before that.
+local function reasonOf(failure)
+  return type(failure) == 'table' and failure.err or failure
+end
+
 -- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
 local function eachKey(decide)
   expectKeys(1, 1000)
@@ -52,16 +59,24 @@ local function eachKey(decide)
   for index = 1, #KEYS do
     local ok, word, detail = pcall(decide, KEYS[index], index)
     if not ok then
-      word, detail = 'error', type(word) == 'table' and word.err or word
+      word, detail = 'error', reasonOf(word)
     end
     reply[2 * index - 1], reply[2 * index] = word, detail or ''
   end
   return reply
 end
 
-local reply = eachKey(function(key)
-  return redis.call('DEL', key) == 1 and 'removed' or 'absent'
-end)
+local reply
+if ARGV[2] == 'count' then
+  expectKeys(1, 1000)
+  reply = redis.call('DEL', unpack(KEYS))
+elseif optional(ARGV[2]) then
+  refuse('the second argument must be "count" or left out')
+else
+  reply = eachKey(function(key)
+    return redis.call('DEL', key) == 1 and 'removed' or 'absent'
+  end)
+end
 announce(optional(ARGV[1]), 'changed', KEYS)
 return reply
 

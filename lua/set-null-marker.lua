@@ -71,6 +71,11 @@ local function expectKeys(least, most)
   end
 end
 
+-- What pcall catches is a table from Redis 7 on, and text before that.
+local function reasonOf(failure)
+  return type(failure) == 'table' and failure.err or failure
+end
+
 -- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
 local function eachKey(decide)
   expectKeys(1, 1000)
@@ -78,7 +83,7 @@ local function eachKey(decide)
   for index = 1, #KEYS do
     local ok, word, detail = pcall(decide, KEYS[index], index)
     if not ok then
-      word, detail = 'error', type(word) == 'table' and word.err or word
+      word, detail = 'error', reasonOf(word)
     end
     reply[2 * index - 1], reply[2 * index] = word, detail or ''
   end
@@ -160,6 +165,11 @@ local function isLocked(entry)
   return entry.lock == HELD or entry.lock == AWAITED
 end
 
+-- What each key holds as the call begins, or false for a single key: from two keys on, one MGET is cheaper than a GET
+-- for each. It gives false for a key that is missing, and also for one of another type.
+expectKeys(1, 1000)
+local snapshot = #KEYS > 1 and redis.call('MGET', unpack(KEYS))
+
 local function jitterSpan(raw, ttlMs)
   local jitter = tonumber(optional(raw) or 0.1)
   if not (jitter and jitter >= 0 and jitter <= 1e12) then
@@ -173,17 +183,26 @@ local function fill(options, contentOf)
   local changed, unlocked = {}, {}
   local new, old, oldRaw = { lock = FREE, kind = nil, value = nil, freshUntil = nil, keptUntil = nil }, nil, nil
   local span = math.floor(options.jitterMs) + 1
+  local share
+  local seen = snapshot and {}
   local reply = eachKey(function(key, index)
     local token, value = contentOf(index)
+    local raw
+    if seen then
+      -- A key that comes twice may have been written since the snapshot.
+      raw, seen[key] = not seen[key] and snapshot[index], true
+    end
+    raw = raw or redis.call('GET', key)
     -- Keys that were locked by one call hold the same string.
-    local raw = redis.call('GET', key)
     if raw ~= oldRaw then
       old, oldRaw = parse(raw), raw
     end
     if token and not (isLocked(old) and old.token == token) then
       return 'refused'
     end
-    local ttl = options.ttlMs + math.floor(chance(key .. options.seed) * span)
+    -- Steps of the golden ratio spread a call's keys evenly, without a hash for each.
+    share = share and (share + 0.6180339887498949) % 1 or chance(key .. options.seed)
+    local ttl = options.ttlMs + math.floor(share * span)
     new.kind, new.value = value and VALUE or NULL, value
     new.freshUntil = now() + ttl
     new.keptUntil = math.min(new.freshUntil + options.staleMs, NEVER)
@@ -200,7 +219,6 @@ local function fill(options, contentOf)
   return reply
 end
 
-expectKeys(1, 1000)
 local ttlMs = whole(ARGV[1], 'ttl ms', 1)
 if #KEYS > 1 and (optional(ARGV[2]) or ARGV[6]) and #ARGV ~= 4 + #KEYS then
   refuse('token is required for every key or for none: ARGV[2] for the first, and from ARGV[6] for the others')

@@ -11,8 +11,8 @@
 --@include each-key
 --@include read-or-lock
 
-return eachKey(function(key)
-  local word, detail, stale = readOrLock(key)
+return eachKey(function(key, index)
+  local word, detail, stale = readOrLock(key, index)
   if not stale then
     return word, detail
   elseif word == 'acquired' then

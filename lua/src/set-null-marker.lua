@@ -14,7 +14,6 @@
 
 --@include fill
 
-expectKeys(1, 1000)
 local ttlMs = whole(ARGV[1], 'ttl ms', 1)
 if #KEYS > 1 and (optional(ARGV[2]) or ARGV[6]) and #ARGV ~= 4 + #KEYS then
   refuse('token is required for every key or for none: ARGV[2] for the first, and from ARGV[6] for the others')

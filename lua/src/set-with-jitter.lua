@@ -16,7 +16,6 @@
 
 --@include fill
 
-expectKeys(1, 1000)
 if not ARGV[1] or (#KEYS > 1 and #ARGV ~= 5 + 2 * #KEYS) then
   refuse('value is required for every key: ARGV[1] for the first, and a value and a token from ARGV[8] for each other')
 end

@@ -111,6 +111,24 @@ contract('a batch of fills pairs each key with its own value and token', async (
   assert.deepEqual(words(markers), ['refused', 'stored'])
 })
 
+contract('a key that one call names twice is treated as in two calls', async ({ call, redis }) => {
+  const [, token, ...again] = await call('get-or-lock', ['k', 'k'], 'nonce', MINUTE)
+  assert.deepEqual(again, ['acquired', token])
+  const reply = await call('set-with-jitter', ['k', 'k'], 'new', MINUTE, '', '', '', '', '', 'old', token)
+  assert.deepEqual(words(reply), ['stored', 'refused'])
+  assert.equal(await redis.get('k'), 'new')
+})
+
+contract('invalidate can answer with a count, and still tells of every key', async ({ call, redis, listen }) => {
+  const heard = await listen('news')
+  await redis.mset('a', 1, 'c', 3, 'kept', 4)
+  assert.equal(await call('invalidate', ['a', 'b', 'c'], 'news', 'count'), 2)
+  assert.deepEqual(await redis.keys('*'), ['kept'])
+  assert.deepEqual(await heard(), [['changed', 'a', 'b', 'c']])
+  await assert.rejects(call('invalidate', 'kept', '', 'cuont'), /"count"/)
+  assert.equal(await redis.exists('kept'), 1)
+})
+
 contract("compare-and-unlock releases only the holder's lock", async ({ call, redis, lock }) => {
   const tokens = [await lock('a'), await lock('b')]
   const reply = await call('compare-and-unlock', ['a', 'b', 'c'], tokens[0], tokens[0], tokens[0])

@@ -2,6 +2,7 @@
 --@include chance
 --@include each-key
 --@include entry
+--@include snapshot
 
 local function jitterSpan(raw, ttlMs)
   local jitter = tonumber(optional(raw) or 0.1)
@@ -16,17 +17,26 @@ local function fill(options, contentOf)
   local changed, unlocked = {}, {}
   local new, old, oldRaw = { lock = FREE, kind = nil, value = nil, freshUntil = nil, keptUntil = nil }, nil, nil
   local span = math.floor(options.jitterMs) + 1
+  local share
+  local seen = snapshot and {}
   local reply = eachKey(function(key, index)
     local token, value = contentOf(index)
+    local raw
+    if seen then
+      -- A key that comes twice may have been written since the snapshot.
+      raw, seen[key] = not seen[key] and snapshot[index], true
+    end
+    raw = raw or redis.call('GET', key)
     -- Keys that were locked by one call hold the same string.
-    local raw = redis.call('GET', key)
     if raw ~= oldRaw then
       old, oldRaw = parse(raw), raw
     end
     if token and not (isLocked(old) and old.token == token) then
       return 'refused'
     end
-    local ttl = options.ttlMs + math.floor(chance(key .. options.seed) * span)
+    -- Steps of the golden ratio spread a call's keys evenly, without a hash for each.
+    share = share and (share + 0.6180339887498949) % 1 or chance(key .. options.seed)
+    local ttl = options.ttlMs + math.floor(share * span)
     new.kind, new.value = value and VALUE or NULL, value
     new.freshUntil = now() + ttl
     new.keptUntil = math.min(new.freshUntil + options.staleMs, NEVER)

@@ -1,6 +1,8 @@
 --@include args
 --@include entry
 --@include freshness
+--@include reason
+--@include snapshot
 --@include token
 
 local nonce = text(ARGV[1], 'nonce')
@@ -16,16 +18,18 @@ local function lockMissing(key)
     newLock = serialize({ kind = EMPTY, lock = HELD, lockedUntil = now() + lockMs, token = token })
     newLockTtl = digits(lockMs)
   end
-  redis.call('SET', key, newLock, 'PX', newLockTtl)
-  return 'acquired', token
+  return redis.call('SET', key, newLock, 'NX', 'PX', newLockTtl)
 end
 
 -- Returns a word, its detail, and the old value if the entry has one that is due to be replaced.
-local function readOrLock(key)
-  local raw = redis.call('GET', key)
-  if not raw then
-    return lockMissing(key)
-  elseif aheadMs == 0 and isBare(raw) then
+local function readOrLock(key, index)
+  local raw = snapshot and snapshot[index] or not snapshot and redis.call('GET', key)
+  if not raw and lockMissing(key) then
+    return 'acquired', token
+  end
+  -- If it was not missing after all, it is of another type, or this call names it twice.
+  raw = raw or redis.call('GET', key)
+  if aheadMs == 0 and isBare(raw) then
     return 'hit', raw
   end
   local entry = parse(raw)
@@ -40,7 +44,7 @@ local function readOrLock(key)
     entry.lock, entry.lockedUntil, entry.token = HELD, now() + lockMs, token
     local written, failure = pcall(write, key, entry)
     if not written then
-      return 'error', type(failure) == 'table' and failure.err or failure, entry.value
+      return 'error', reasonOf(failure), entry.value
     end
     return 'acquired', token, entry.value
   elseif entry.lock == BACKOFF then

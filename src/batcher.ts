@@ -1,91 +1,111 @@
+import { nextTick } from 'node:process'
 import { MAX_BATCH } from './scripts/runner'
 
-/** A smaller batch is not worth a write of its own. */
+/** Fewer items are not worth a write of their own. */
 export const SMALL_BATCH = 32
 
-/**
- * Decides when a breakwater's batches leave, and sends those that are due in one write. With nothing in flight it sends
- * as soon as the current code has run, so a lone caller pays no delay. Otherwise it waits for the end of the event
- * loop's turn, and so also gathers the calls of separate callbacks, such as an HTTP server's.
- */
-export class Outbox {
-  inFlight = 0
-  private due: (() => void)[] = []
+/** Given a call's outcome. It must not throw: the rest of its batch comes after it. */
+export type Done<Outcome> = (outcome: Outcome) => void
 
-  constructor(private readonly together: (send: () => void) => void) {}
-
-  schedule(flush: () => void): void {
-    if (this.due.push(flush) > 1) return
-    if (this.inFlight === 0) process.nextTick(this.flushDue)
-    else setImmediate(this.flushDue)
-  }
-
-  /** Turns a function over many items, which answers in order, into one over a single item. */
-  batched<In, Out>(call: (items: In[]) => Promise<Out[]>, keepsWhole = false): (item: In) => Promise<Out> {
-    const send = (calls: { item: In; resolve(outcome: Out): void; reject(error: unknown): void }[]) =>
-      call(calls.map(({ item }) => item)).then(
-        (outcomes) => {
-          for (let at = 0; at < calls.length; at++) calls[at].resolve(outcomes[at])
-        },
-        (error) => {
-          for (const { reject } of calls) reject(error)
-        },
-      )
-    const batcher = new Batcher(this, send, keepsWhole)
-    return (item) => new Promise((resolve, reject) => batcher.add({ item, resolve, reject }))
-  }
-
-  private readonly flushDue = (): void => {
-    const { due } = this
-    this.due = []
-    if (due.length === 1) due[0]()
-    else {
-      this.together(() => {
-        for (const flush of due) flush()
-      })
-    }
-  }
+interface Due {
+  readonly keepsWhole: boolean
+  flush(): void
 }
 
 /**
- * Gathers a tick's items into one call. Unless it `keepsWhole`, a batch leaves early once it is half as large as what is
- * in flight, so that Redis works on one half of a crowd while the process handles the other.
+ * Decides when a breakwater's batches leave, and sends those that leave together in one write.
+ *
+ * A lone caller's goes as soon as the current code has run. Among others it waits for the end of the event loop's turn,
+ * and so also gathers the calls of separate callbacks, such as an HTTP server's. Once half as many items are waiting as
+ * are in flight they leave early, so that Redis works on one half of a crowd while the process handles the other.
  */
+export class Outbox {
+  inFlight = 0
+  /** The items that may leave early. */
+  waiting = 0
+  private due: Due[] = []
+  private isScheduled = false
+  private sentLately = 0
+
+  constructor(private readonly together: (send: () => void) => void) {}
+
+  /** Turns a function over many items, which answers in order and never rejects, into one over a single item. */
+  batched<In, Out>(call: (items: In[]) => Promise<Out[]>, keepsWhole = false): (item: In, done: Done<Out>) => void {
+    const send = (calls: { item: In; done: Done<Out> }[]) =>
+      call(calls.map(({ item }) => item)).then((outcomes) => {
+        for (let at = 0; at < calls.length; at++) calls[at].done(outcomes[at])
+      })
+    const batcher = new Batcher(this, send, keepsWhole)
+    return (item, done) => batcher.add({ item, done })
+  }
+
+  schedule(batch: Due): void {
+    this.due.push(batch)
+    if (this.isScheduled) return
+    this.isScheduled = true
+    nextTick(this.afterTick)
+  }
+
+  addWaiting(): void {
+    if (++this.waiting < SMALL_BATCH || 2 * this.waiting < this.inFlight) return
+    const { due } = this
+    this.due = due.filter(({ keepsWhole }) => keepsWhole)
+    this.send(due.filter(({ keepsWhole }) => !keepsWhole))
+  }
+
+  private readonly afterTick = (): void => {
+    if (this.due.length > 0 && (this.inFlight > 0 || this.sentLately > 1)) setImmediate(this.sendAll)
+    else this.sendAll()
+  }
+
+  private readonly sendAll = (): void => {
+    const { due } = this
+    this.isScheduled = false
+    if (due.length === 0) return
+    this.due = []
+    this.send(due)
+  }
+
+  private send(batches: Due[]): void {
+    const before = this.inFlight
+    if (batches.length === 1) batches[0].flush()
+    else {
+      this.together(() => {
+        for (const batch of batches) batch.flush()
+      })
+    }
+    this.sentLately = this.inFlight - before
+  }
+}
+
+/** Gathers items of one kind into one call. If it `keepsWhole`, they do not leave early. */
 export class Batcher<Item> {
   most = MAX_BATCH
   private items: Item[] = []
-  private isScheduled = false
-  private itemsInFlight = 0
 
   /** `send` must not reject. */
   constructor(
     private readonly outbox: Outbox,
     private readonly send: (items: Item[]) => Promise<void>,
-    private readonly keepsWhole: boolean,
+    readonly keepsWhole: boolean,
   ) {}
 
   add(item: Item): void {
     const size = this.items.push(item)
-    if (size >= this.most || (size >= SMALL_BATCH && 2 * size >= this.itemsInFlight && !this.keepsWhole)) this.flush()
-    else if (!this.isScheduled) {
-      this.isScheduled = true
-      this.outbox.schedule(this.flushScheduled)
-    }
+    if (size === 1) this.outbox.schedule(this)
+    if (!this.keepsWhole) this.outbox.addWaiting()
+    if (this.items.length >= this.most) this.flush()
   }
 
-  private readonly flushScheduled = (): void => {
-    this.isScheduled = false
-    if (this.items.length > 0) this.flush()
-  }
-
-  private flush(): void {
+  flush(): void {
     const { items, outbox } = this
+    const { length } = items
+    if (length === 0) return
     this.items = []
-    this.itemsInFlight += items.length
-    outbox.inFlight++
+    if (!this.keepsWhole) outbox.waiting -= length
+    outbox.inFlight += length
     void this.send(items).then(() => {
-      this.itemsInFlight -= items.length
-      outbox.inFlight--
+      outbox.inFlight -= length
     })
   }
 }

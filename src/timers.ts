@@ -1,4 +1,5 @@
 import { setTimeout } from 'node:timers/promises'
+import { ignore } from './errors'
 
 /** A pause that does not keep the process alive. */
 export function pause(ms: number, signal?: AbortSignal): Promise<void> {
@@ -24,7 +25,7 @@ export function repeatRandomly(
   async function loop() {
     while (!signal.aborted) {
       await task(signal).catch((error) => signal.aborted || onError(error))
-      await pause(everyMs * (0.75 + Math.random() / 2), signal).catch(() => undefined)
+      await pause(everyMs * (0.75 + Math.random() / 2), signal).catch(ignore)
     }
   }
   void loop()

@@ -37,7 +37,10 @@ export interface CloseReport {
   unconfirmed: string[]
 }
 
-type Member = Pick<Engine<never, never>, 'changed' | 'unlocked' | 'resumed' | 'failedOver' | 'tick' | 'close'>
+type Member = Pick<
+  Engine<never, never>,
+  'isListening' | 'changed' | 'unlocked' | 'resumed' | 'failedOver' | 'tick' | 'close'
+>
 
 const KNOWN = ['redis', 'prefix', 'redisTimeout', 'origin'] as const
 const TICK_MS = 1000
@@ -155,6 +158,7 @@ export class Breakwater {
 
   /** A message is a JSON array: a word, then Redis keys. */
   #receive(message: string): void {
+    if (![...this.#caches.values()].some(({ engine }) => engine.isListening)) return
     const { prefix, health, events } = this.#shared
     const start = health.connection.keyPrefix + prefix
     try {

@@ -5,6 +5,8 @@ import { ignore } from '../errors'
 import { Reporter, statsKey } from '../observe/reporter'
 import { decode, encode } from './codec'
 import { Flights } from './flights'
+import { Lookups } from './lookups'
+import { Misses } from './misses'
 import type { Settings } from './options'
 import { Reader } from './reader'
 import type { Parts, Shared } from './shared'
@@ -35,6 +37,7 @@ export class Engine<Id, V> {
       store,
       values: new Values(settings.codec, settings.local !== undefined),
       reporter: new Reporter(shared.processName, name),
+      report: (during, key, error) => events.emit.error?.({ cache: name, key, during, error }),
       hotKeys: settings.hotKeys ? this.ranking : undefined,
       local:
         settings.local && new LocalTier({ ...settings.local, subscription, isRedisDown: (key) => store.isDown(key) }),
@@ -45,9 +48,19 @@ export class Engine<Id, V> {
         }),
     }
     if (settings.local) subscription.wantsPings = true
-    this.writer = new Writer(this.parts, (key) => this.changed(key))
+    this.writer = new Writer(
+      this.parts,
+      (key) => this.changed(key),
+      (key, waiter) => this.flights.join(key, waiter),
+    )
     this.flights = new Flights(this.parts, (key) => this.writer.unconfirmed.reasonFor(key))
-    this.reader = new Reader(this.parts, this.flights)
+    const misses = new Misses(this.parts, this.flights, this.writer)
+    this.reader = new Reader(this.parts, this.flights, new Lookups(this.parts, this.flights, misses))
+  }
+
+  /** Whether a message about a key could change anything here. */
+  get isListening(): boolean {
+    return this.parts.local !== undefined || this.flights.isAny
   }
 
   /** A key was invalidated or overwritten, here or elsewhere. With no key, all of them were. */
@@ -90,7 +103,7 @@ export class Engine<Id, V> {
   /** Returns the Redis keys whose invalidation is still unconfirmed. */
   async close(): Promise<string[]> {
     this.isClosed = true
-    const flying = this.flights.close(this.parts.shared.closing.reason)
+    const flying = this.flights.close()
     const [unconfirmed] = await Promise.all([this.writer.close(), flying])
     await this.tick(false)
     this.parts.local?.clear()

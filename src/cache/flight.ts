@@ -9,24 +9,29 @@ import { type Waiter, Waiters } from './waiters'
 
 const POLL_MS = { subscribed: 1000, unsubscribed: 50 }
 
+export type OnRead = (status: (Read | Failed)['status']) => void
+
 /**
  * This process's one attempt to get a fresh value for one key: ask for the lock, then answer, wait or load, and go
- * round again for whoever is left.
+ * round again for whoever is left. Each step calls the next, since the promises between them would be much of a
+ * miss's cost.
  */
 export class Flight<Id, V> {
   /** The key is locked and has no value, so newcomers need not look in Redis before they join. */
   isEmpty = false
-  private readonly waiters: Waiters<Id, V>
+  readonly waiters: Waiters<Id, V>
   private load: Load<Id, V> | undefined
+  private isExpected = true
   private wasWoken = false
-  private endSleep: (() => void) | undefined
+  private poll: NodeJS.Timeout | undefined
   private mustReplace = false
 
   constructor(
-    private readonly flights: Flights<Id, V>,
-    private readonly key: string,
+    readonly flights: Flights<Id, V>,
+    readonly key: string,
     first: Waiter<Id, V>,
     private readonly aheadMs: number,
+    private readonly onFirstRead: OnRead | undefined,
   ) {
     this.waiters = new Waiters(first)
   }
@@ -40,66 +45,83 @@ export class Flight<Id, V> {
     this.wasWoken = true
     this.isEmpty = false
     if (hasChanged) this.load?.keyChanged()
-    this.endSleep?.()
+    if (!this.poll) return
+    clearTimeout(this.poll)
+    this.poll = undefined
+    this.flights.resume(this)
   }
 
-  async run(): Promise<void> {
+  /** Begins a round, or ends the flight if nobody is left. */
+  ask(): void {
     const { flights, key, waiters } = this
-    const { origin, parts } = flights
-    // Even when there is no line, this lets the rest of the batch's callers join first.
-    await origin.reserve(!waiters.isAnyLive, parts.settings.loadMany !== undefined && !waiters.leader.load)
-    let isExpected = true
-    while (waiters.dropSettled()) {
-      this.wasWoken = this.isEmpty = false
-      waiters.cover()
-      const refusal = flights.closedBy ?? flights.unconfirmed(key)
-      const read: Read<Value> | Failed = refusal ? { status: 'error', error: refusal } : await this.getOrLock()
-      if (isExpected) origin.arrive()
-      isExpected = false
-      await this.act(read)
+    const { store } = flights.parts
+    if (!waiters.dropSettled()) {
+      this.arrive()
+      flights.end(key)
+      return
     }
-    if (isExpected) origin.arrive()
-    flights.end(key)
+    this.wasWoken = this.isEmpty = false
+    waiters.cover()
+    const error = flights.closedBy ?? flights.unconfirmed(key)
+    const act = (read: Read<Value> | Failed) => this.act(read)
+    if (error) act({ status: 'error', error })
+    else if (this.mustReplace) void store.takeLocks([key]).then(([lock]) => act(lock))
+    else store.getOrLock(key, this.aheadMs, act)
+    if (!error) this.mustReplace = false
   }
 
-  private getOrLock(): Promise<Read<Value> | Failed> {
-    const { store } = this.flights.parts
-    if (!this.mustReplace) return store.getOrLock(this.key, this.aheadMs)
-    this.mustReplace = false
-    return store.takeLocks([this.key]).then(([lock]) => lock)
+  private arrive(): void {
+    if (this.isExpected) this.flights.origin.arrive()
+    this.isExpected = false
   }
 
-  private act(read: Read<Value> | Failed): Promise<void> | void {
+  private act(read: Read<Value> | Failed): void {
     const { flights, key, waiters } = this
+    if (this.isExpected) this.onFirstRead?.(read.status)
+    this.arrive()
     this.isEmpty = (read.status === 'acquired' || read.status === 'wait') && !this.wasWoken && !waiters.sawValue
     switch (read.status) {
       case 'hit':
-      case 'null': {
-        // The client may have sent the call again to a new primary, which may have missed an invalidation.
-        if (flights.unconfirmed(key)) return
-        const stored = read.status === 'hit' ? read.value : null
-        this.mustReplace = !flights.isReadable(key, stored)
-        return this.mustReplace ? undefined : waiters.answer(stored, false)
-      }
+      case 'null':
+        this.answer(read.status === 'hit' ? read.value : null)
+        break
       case 'wait':
-        return this.sleep(read.retryAfter)
+        this.sleep(read.retryAfter)
+        break
       case 'backoff':
-        return read.retryAfter <= BRIEF_BACKOFF_MS ? this.sleep(read.retryAfter) : waiters.fail(this.backoffError())
+        if (read.retryAfter <= BRIEF_BACKOFF_MS) this.sleep(read.retryAfter)
+        else this.fail(this.backoffError())
+        break
       case 'acquired':
-        return this.startLoad(flights.leases.hold(key, read.token))
+        this.startLoad(flights.leases.hold(key, read.token))
+        break
       case 'error':
-        if (read.error.code === 'REDIS_ERROR') flights.report('read', key, read.error)
+        if (read.error.code === 'REDIS_ERROR') flights.parts.report('read', key, read.error)
         // A background load is only for the cache, which cannot take it.
-        if (flights.closedBy || !waiters.isAnyLive) return waiters.fail(read.error)
-        if (flights.failedLately.has(key)) return waiters.fail(this.backoffError())
-        return this.startLoad(undefined, read.error.code === 'REDIS_UNAVAILABLE')
+        if (flights.closedBy || !waiters.isAnyLive) this.fail(read.error)
+        else if (flights.failedLately.has(key)) this.fail(this.backoffError())
+        else this.startLoad(undefined, read.error.code === 'REDIS_UNAVAILABLE')
     }
   }
 
-  private startLoad(lease: Lease | undefined, lackedRedis = false): Promise<void> {
-    const mayBeDropped = !this.load?.wasDropped
-    this.load = new Load(this.flights, this.key, this.waiters, { lease, lackedRedis, mayBeDropped })
-    return this.load.run()
+  private answer(stored: Value | null): void {
+    const { flights, key } = this
+    // The client may have sent the call again to a new primary, which may have missed an invalidation.
+    if (!flights.unconfirmed(key)) {
+      this.mustReplace = !flights.isReadable(key, stored)
+      if (!this.mustReplace) this.waiters.answer(stored, false)
+    }
+    this.ask()
+  }
+
+  private fail(error: unknown): void {
+    this.waiters.fail(error)
+    this.flights.resume(this)
+  }
+
+  private startLoad(lease: Lease | undefined, lackedRedis = false): void {
+    this.load = new Load(this, lease, lackedRedis, !this.load?.wasDropped)
+    this.flights.origin.submit(this.load)
   }
 
   /** Those who came too late for this process's own failed load get its error too. */
@@ -108,17 +130,10 @@ export class Flight<Id, V> {
     return this.load?.loaderError ?? new BreakwaterError('LOAD_BACKOFF', message)
   }
 
-  private async sleep(lockRunsMs: number): Promise<void> {
-    // The message comes on another connection, and may have overtaken the reply.
-    if (this.wasWoken) return
+  private sleep(lockRunsMs: number): void {
     const pollMs = this.flights.parts.shared.subscription.isLive ? POLL_MS.subscribed : POLL_MS.unsubscribed
-    await new Promise<void>((resolve) => {
-      const timer = setTimeout(resolve, Math.min(lockRunsMs, pollMs)).unref()
-      this.endSleep = () => {
-        clearTimeout(timer)
-        resolve()
-      }
-    })
-    this.endSleep = undefined
+    // The message comes on another connection, and may have overtaken the reply.
+    if (this.wasWoken) this.ask()
+    else this.poll = setTimeout(() => this.wake(false), Math.min(lockRunsMs, pollMs)).unref()
   }
 }

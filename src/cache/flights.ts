@@ -3,11 +3,11 @@ import { renewed } from '../churn'
 import type { Stamp } from '../defences/local-tier'
 import { Origin } from '../defences/origin'
 import type { BreakwaterError } from '../errors'
-import type { EventMap } from '../observe/events'
-import { Flight } from './flight'
+import { Flight, type OnRead } from './flight'
 import { Leases } from './leases'
 import { BACKOFF_MS, type Load } from './load'
 import { Loading } from './loading'
+import { Pending } from './pending'
 import type { Parts } from './shared'
 import type { Copy, Stored } from './values'
 import type { Waiter } from './waiters'
@@ -18,10 +18,10 @@ export class Flights<Id, V> {
   readonly leases: Leases
   /** The back-off of keys that were loaded without a lock, and so have none in Redis. */
   readonly failedLately = new LRUCache<string, true>({ max: 1000, ttl: BACKOFF_MS })
-  closedBy: BreakwaterError | undefined
   private byKey = new Map<string, Flight<Id, V>>()
   private readonly loading: Loading<Id, V>
-  private onIdle: (() => void) | undefined
+  private readonly pending = new Pending()
+  private resuming: Flight<Id, V>[] = []
 
   constructor(
     readonly parts: Parts<Id, V>,
@@ -30,10 +30,11 @@ export class Flights<Id, V> {
   ) {
     const { shared, settings, store } = parts
     this.loading = new Loading(parts)
-    this.leases = new Leases(store, settings.lockTtlMs, (error) => this.report('renew', undefined, error))
+    this.leases = new Leases(store, settings.lockTtlMs, (error) => this.parts.report('renew', undefined, error))
     this.origin = new Origin({
       concurrency: shared.concurrency,
       budget: shared.budget,
+      closing: shared.closing,
       queueMs: settings.loadTimeoutMs,
       call: (loads) => {
         for (const load of loads) load.markCurrent()
@@ -43,25 +44,51 @@ export class Flights<Id, V> {
     })
   }
 
-  get(key: string): Flight<Id, V> | undefined {
-    return this.byKey.size === 0 ? undefined : this.byKey.get(key)
+  get closedBy(): BreakwaterError | undefined {
+    return this.parts.shared.closing.reason
   }
 
-  /** With `aheadMs`, a value that has no more freshness left than that is loaded again. */
-  join(key: string, waiter: Waiter<Id, V>, aheadMs = 0): void {
+  get isAny(): boolean {
+    return this.byKey.size > 0
+  }
+
+  get(key: string): Flight<Id, V> | undefined {
+    return this.isAny ? this.byKey.get(key) : undefined
+  }
+
+  /**
+   * With `aheadMs`, a value that has no more freshness left than that is loaded again. That and `onFirstRead` count only
+   * if this waiter starts the flight.
+   */
+  join(key: string, waiter: Waiter<Id, V>, aheadMs = 0, onFirstRead?: OnRead): void {
     const flight = this.byKey.get(key)
-    if (flight) flight.join(waiter)
-    else {
-      const started = new Flight(this, key, waiter, aheadMs)
-      this.byKey = renewed(this.byKey)
-      this.byKey.set(key, started)
-      void started.run()
+    if (flight) {
+      flight.join(waiter)
+      return
     }
+    const started = new Flight(this, key, waiter, aheadMs, onFirstRead)
+    this.byKey = renewed(this.byKey)
+    this.byKey.set(key, started)
+    this.pending.begin()
+    const isGroupable = this.parts.settings.loadMany !== undefined && !waiter.load
+    const turn = this.origin.reserve(waiter.isBackground, isGroupable)
+    if (turn) void turn.then(() => started.ask())
+    else this.resume(started)
+  }
+
+  /** Its next round begins once the current code has run, so that the rest of a batch's callers join it first. */
+  resume(flight: Flight<Id, V>): void {
+    if (this.resuming.push(flight) > 1) return
+    void Promise.resolve().then(() => {
+      const { resuming } = this
+      this.resuming = []
+      for (const each of resuming) each.ask()
+    })
   }
 
   end(key: string): void {
     this.byKey.delete(key)
-    if (this.byKey.size === 0) this.onIdle?.()
+    this.pending.end()
   }
 
   wakeAll(hasChanged: boolean): void {
@@ -69,15 +96,11 @@ export class Flights<Id, V> {
   }
 
   /** Resolves once every flight has ended and has given up its lock. */
-  async close(reason: BreakwaterError): Promise<void> {
-    this.closedBy = reason
-    this.origin.close(reason)
-    this.loading.abortAll(reason)
+  close(): Promise<void> {
+    this.origin.close()
+    this.loading.abortAll(this.closedBy)
     this.wakeAll(false)
-    if (this.byKey.size === 0) return
-    await new Promise<void>((resolve) => {
-      this.onIdle = resolve
-    })
+    return this.pending.idle()
   }
 
   isReadable(key: string, stored: Stored): boolean {
@@ -85,7 +108,7 @@ export class Flights<Id, V> {
       this.parts.values.decode(stored)
       return true
     } catch (error) {
-      this.report('decode', key, error)
+      this.parts.report('decode', key, error)
       return false
     }
   }
@@ -103,9 +126,5 @@ export class Flights<Id, V> {
     const { shared, settings, reporter } = this.parts
     reporter.counters.refusedFills++
     shared.events.emit.refusedFill?.({ cache: settings.name, key })
-  }
-
-  report(during: EventMap['error']['during'], key: string | undefined, error: unknown): void {
-    this.parts.shared.events.emit.error?.({ cache: this.parts.settings.name, key, during, error })
   }
 }

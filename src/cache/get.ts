@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks'
 import type { Value } from '../client/connection'
 import { BreakwaterError, hasCode, ignore } from '../errors'
 import type { Loader } from './options'
@@ -6,22 +7,23 @@ import type { Timeout, Timeouts } from './timeouts'
 import type { Stored } from './values'
 import type { Waiter } from './waiters'
 
-/** One timeout for all the gets of a batch. */
+/** One timeout for gets that began together. */
 export class Deadline {
   private readonly timeout: Timeout
+  private readonly gets: { timeOut(deadline: Deadline): void }[] = []
   private open = 0
 
   constructor(
     readonly timeouts: Timeouts,
-    groups: { timeOut(deadline: Deadline): void }[][],
     readonly startedAt = performance.now(),
   ) {
     this.timeout = timeouts.add(() => {
-      for (const get of groups.flat()) get.timeOut(this)
+      for (const get of this.gets) get.timeOut(this)
     }, startedAt)
   }
 
-  enter(): void {
+  enter(get: { timeOut(deadline: Deadline): void }): void {
+    this.gets.push(get)
     this.open++
   }
 
@@ -35,11 +37,23 @@ export class Deadline {
   }
 }
 
+export function noteHit<Id, V>(
+  { reporter, shared, settings }: Parts<Id, V>,
+  key: string,
+  tier: 'local' | 'redis',
+): void {
+  if (tier === 'local') reporter.counters.localHits++
+  else reporter.counters.redisHits++
+  shared.events.emit.hit?.({ cache: settings.name, key, tier })
+}
+
 /** One caller's get, and the ladder by which it settles: fresh, stale if allowed, fallback, error. */
 export class Get<Id, V> implements Waiter<Id, V> {
   isSettled = false
   sawValue = false
   deadline: Deadline | undefined
+  /** The next get of the same key in the same batch. */
+  next: Get<Id, V> | undefined
   /** Read after this get began, so that no earlier invalidation can have missed it. */
   private stale: Value | undefined
 
@@ -62,10 +76,17 @@ export class Get<Id, V> implements Waiter<Id, V> {
     return false
   }
 
+  /** This get and those that follow it. The two loops that every hit passes through walk the links themselves. */
+  group(): Get<Id, V>[] {
+    const gets: Get<Id, V>[] = [this]
+    for (let get = this.next; get; get = get.next) gets.push(get)
+    return gets
+  }
+
   waitUntil(deadline: Deadline): void {
     this.deadline?.leave()
     this.deadline = deadline
-    deadline.enter()
+    deadline.enter(this)
   }
 
   succeed(value: V | null): void {
@@ -89,7 +110,7 @@ export class Get<Id, V> implements Waiter<Id, V> {
     this.sawValue = true
     if (stale === null || this.isSettled) return
     this.stale = stale
-    this.waitUntil(new Deadline(timeouts, [[this]], this.deadline?.startedAt))
+    this.waitUntil(new Deadline(timeouts, this.deadline?.startedAt))
   }
 
   answer(stored: Stored): void {

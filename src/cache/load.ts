@@ -1,6 +1,8 @@
 import type { Stamp } from '../defences/local-tier'
-import { DROPPED, isRefusal, type Job, type Ticket } from '../defences/origin'
+import { isRefusal, type Job } from '../defences/origin'
 import { hasCode } from '../errors'
+import type { Write } from '../scripts/outcomes'
+import type { Failed } from '../scripts/runner'
 import type { Flights } from './flights'
 import type { Lease } from './leases'
 import type { Wanted } from './loading'
@@ -12,133 +14,155 @@ export const BACKOFF_MS = 400
 /** A back-off with no more than this to run is waited out. A loader that hung has paced itself, and gets only this. */
 export const BRIEF_BACKOFF_MS = 100
 
-export interface LoadTerms {
-  /** Without one, the value is for this process's waiters only. */
-  lease: Lease | undefined
-  /** There is no lease only because Redis was down. */
-  lackedRedis: boolean
-  /** False after a drop, or a key that is invalidated all the time would never reach the front of the queue. */
-  mayBeDropped: boolean
+/** The flight that a load is one round of. */
+interface Round<Id, V> {
+  readonly flights: Flights<Id, V>
+  readonly key: string
+  readonly waiters: Waiters<Id, V>
+  /** Called when the load is over. */
+  ask(): void
 }
 
 /** One load of one key: it queues for the origin, stores its value or frees its lock, and settles its waiters. */
 export class Load<Id, V> implements Job, Wanted<Id, V> {
+  readonly key: string
   readonly id: Id
   readonly load: Loader<Id, V> | undefined
   readonly isGroupable: boolean
   isBackground: boolean
+  isQueued = false
+  queuedAt = Number.NaN
   wasDropped = false
   /** What the loader threw, if it did. */
   loaderError: unknown
-  private ticket: Ticket<this> | undefined
   private stamp: Stamp | undefined
 
   constructor(
-    private readonly flights: Flights<Id, V>,
-    readonly key: string,
-    private readonly waiters: Waiters<Id, V>,
-    private readonly terms: LoadTerms,
+    private readonly round: Round<Id, V>,
+    /** Without one, the value is for this process's waiters only. */
+    private readonly lease: Lease | undefined,
+    /** There is no lease only because Redis was down. */
+    private readonly lackedRedis: boolean,
+    /** False after a drop, or a key that is invalidated all the time would never reach the front of the queue. */
+    private readonly mayBeDropped: boolean,
   ) {
-    const { load, loadMany } = flights.parts.settings
-    const { leader } = waiters
+    const { load, loadMany } = round.flights.parts.settings
+    const { leader, isAnyLive } = round.waiters
+    this.key = round.key
     this.id = leader.id
-    this.isBackground = !waiters.isAnyLive
+    this.isBackground = !isAnyLive
     this.isGroupable = loadMany !== undefined && leader.load === undefined
     this.load = leader.load ?? (this.isGroupable && leader.isBulk ? undefined : load)
-  }
-
-  async run(): Promise<void> {
-    const { flights, key, waiters } = this
-    const { lease } = this.terms
-    let outcome: { stored: Stored } | { error: unknown } | undefined
-    let isUnlocked = false
-    try {
-      const loaded = await this.queue()
-      if (lease) flights.leases.stopRenewing(lease)
-      this.wasDropped = loaded === DROPPED
-      if (!this.wasDropped) {
-        outcome = { stored: flights.parts.values.encode(loaded) }
-        isUnlocked = await this.keep(outcome.stored)
-      }
-    } catch (error) {
-      outcome = { error }
-    }
-
-    const backoffMs = outcome && 'error' in outcome ? this.noteFailure(outcome.error) : 0
-    if (lease && !isUnlocked) {
-      flights.leases.stopRenewing(lease)
-      await flights.parts.store.unlock(key, lease.token, backoffMs)
-    }
-    if (outcome) 'error' in outcome ? waiters.fail(outcome.error) : waiters.answer(outcome.stored, true)
   }
 
   /** A caller has begun to wait for it. */
   promote(): void {
     if (!this.isBackground) return
     this.isBackground = false
-    if (this.ticket) this.flights.origin.promote(this.ticket)
+    this.round.flights.origin.promote(this)
   }
 
   keyChanged(): void {
-    if (this.terms.lease) this.terms.lease.isLost = true
+    if (this.lease) this.lease.isLost = true
   }
 
   /** A dropped load's waiters go round again, for a lock that lets the next load be stored. */
   isWanted(queuedMs: number): boolean {
-    const { settings, store } = this.flights.parts
-    const { lease, lackedRedis, mayBeDropped } = this.terms
-    if (!this.waiters.isAnyWaiting) return lease?.isLost === false && queuedMs < settings.loadTimeoutMs
-    const couldGetLease = lease ? lease.isLost : lackedRedis && !store.isDown(this.key)
-    return !(couldGetLease && mayBeDropped)
+    const { lease, round } = this
+    const { settings, store } = round.flights.parts
+    if (!round.waiters.isAnyWaiting) return lease?.isLost === false && queuedMs < settings.loadTimeoutMs
+    const couldGetLease = lease ? lease.isLost : this.lackedRedis && !store.isDown(this.key)
+    return !(couldGetLease && this.mayBeDropped)
   }
 
   /** Called just before the loader starts, and again just before the fill is sent. */
   markCurrent(): void {
-    this.waiters.cover()
-    this.stamp = this.flights.parts.local?.stamp()
+    this.round.waiters.cover()
+    this.stamp = this.round.flights.parts.local?.stamp()
   }
 
-  private queue(): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      this.ticket = { job: this, queuedAt: performance.now(), isQueued: false, resolve, reject }
-      this.flights.origin.submit(this.ticket)
-    })
+  succeed(row: unknown): void {
+    const { key, lease } = this
+    const { flights, waiters } = this.round
+    const { store, values, report } = flights.parts
+    try {
+      const stored = values.encode(row)
+      const tooLarge = oversize(stored)
+      if (tooLarge) report('fill', key, tooLarge)
+      else if (!lease && store.isDown(key)) flights.keepLocally(key, stored, this.stamp, Infinity)
+      if (tooLarge || !lease) this.unlock(0, () => waiters.answer(stored, true))
+      else this.fill(lease, stored)
+    } catch (error) {
+      this.fail(error)
+    }
   }
 
-  /** Stores a loaded value wherever it may be stored. Returns whether the lock is gone. */
-  private async keep(stored: Stored): Promise<boolean> {
-    const { flights, key, waiters } = this
-    const { store } = flights.parts
-    const { lease } = this.terms
-    const tooLarge = oversize(stored)
-    if (tooLarge) flights.report('fill', key, tooLarge)
-    else if (!lease && store.isDown(key)) flights.keepLocally(key, stored, this.stamp, Infinity)
-    if (tooLarge || !lease) return false
+  fail(error: unknown): void {
+    this.unlock(this.noteFailure(error), () => this.round.waiters.fail(error))
+  }
 
+  drop(): void {
+    this.wasDropped = true
+    this.unlock(0)
+  }
+
+  private fill(lease: Lease, stored: Stored): void {
+    const { flights, waiters } = this.round
     const coveredByLoad = waiters.covered
+    flights.leases.stopRenewing(lease)
     this.markCurrent()
-    const fill = await store.fill(key, lease.token, stored)
+    flights.parts.store.fill(this.key, lease.token, stored, (fill) => this.filled(fill, stored, coveredByLoad))
+  }
+
+  private filled(fill: Write | Failed, stored: Stored, coveredByLoad: number): void {
+    const { key, round } = this
+    const { flights, waiters } = round
     // An invalidation that Redis has yet to hear of did not revoke the lock, so an accepted fill proves nothing.
-    if (fill.status === 'stored' && !flights.unconfirmed(key)) flights.keepLocally(key, stored, this.stamp, fill.ttl)
-    else waiters.covered = coveredByLoad
+    if (fill.status !== 'stored' || flights.unconfirmed(key)) waiters.covered = coveredByLoad
+    else {
+      try {
+        flights.keepLocally(key, stored, this.stamp, fill.ttl)
+      } catch (error) {
+        this.fail(error)
+        return
+      }
+    }
+    if (fill.status === 'error') {
+      flights.parts.report('fill', key, fill.error)
+      this.unlock(0, () => waiters.answer(stored, true))
+      return
+    }
     if (fill.status === 'refused') flights.noteRefusedFill(key)
-    if (fill.status === 'error') flights.report('fill', key, fill.error)
-    return fill.status !== 'error'
+    waiters.answer(stored, true)
+    round.ask()
+  }
+
+  /** It settles later even with no lock to free, so that no waiter's code runs while the origin walks its queue. */
+  private unlock(backoffMs: number, settle?: () => void): void {
+    const { lease, round } = this
+    const end = () => {
+      settle?.()
+      round.ask()
+    }
+    if (lease) {
+      round.flights.leases.stopRenewing(lease)
+      round.flights.parts.store.unlock(this.key, lease.token, backoffMs, end)
+    } else queueMicrotask(end)
   }
 
   /** Returns how long the key should be backed off. */
   private noteFailure(error: unknown): number {
-    const { flights, key, waiters } = this
+    const { flights, key, waiters } = this.round
     if (isRefusal(error)) {
       if (!hasCode(error, 'CLOSED')) flights.parts.reporter.counters.refusals++
       waiters.cover()
       return 0
     }
-    if (!waiters.isAnyLive) flights.report('load', key, error)
+    if (!waiters.isAnyLive) flights.parts.report('load', key, error)
     if (hasCode(error, 'CODEC_ERROR')) return 0
     if (hasCode(error, 'LOAD_TIMEOUT')) return BRIEF_BACKOFF_MS
     this.loaderError = error
-    if (!this.terms.lease) flights.failedLately.set(key, true)
+    if (!this.lease) flights.failedLately.set(key, true)
     return BACKOFF_MS
   }
 }

@@ -1,7 +1,8 @@
+import { performance } from 'node:perf_hooks'
 import { invalid } from '../checks'
 import { BreakwaterError } from '../errors'
 import { idText } from '../ids'
-import { traceLoad } from '../observe/tracing'
+import { isTracing, traceLoad } from '../observe/tracing'
 import type { LoadContext, Loader } from './options'
 import type { Parts } from './shared'
 import { Timeouts } from './timeouts'
@@ -28,6 +29,8 @@ class Context implements LoadContext {
   }
 }
 
+const about = (cache: string, wanted: { key: string }[]) => ({ cache, keys: wanted.map(({ key }) => key) })
+
 /** Calls the user's loaders, with a time limit, and accounts for each call. */
 export class Loading<Id, V> {
   private readonly timeouts: Timeouts
@@ -37,55 +40,62 @@ export class Loading<Id, V> {
   }
 
   /** Answers for each id in order. */
-  async call(wanted: Wanted<Id, V>[]): Promise<unknown[]> {
-    const { shared, settings, reporter } = this.parts
-    const { counters } = reporter
-    shared.closing.throwIfAborted()
-    const about = () => ({ cache: settings.name, keys: wanted.map(({ key }) => key) })
-    const startedAt = performance.now()
-    counters.loads++
-    try {
-      const rows = await traceLoad(about, () => this.withTimeout(wanted))
-      for (const row of rows) counters[row === null || row === undefined ? 'loadedNulls' : 'loadedRows']++
-      shared.events.emit.load?.({ ...about(), ms: performance.now() - startedAt, ok: true })
-      return rows
-    } catch (error) {
-      counters.loadErrors++
-      shared.events.emit.load?.({ ...about(), ms: performance.now() - startedAt, ok: false, error })
-      throw error
-    } finally {
-      counters.loadMs += performance.now() - startedAt
-    }
+  call(wanted: Wanted<Id, V>[]): Promise<unknown[]> {
+    const { shared, settings } = this.parts
+    if (shared.closing.aborted) return Promise.reject(shared.closing.reason)
+    return isTracing() ? traceLoad(about(settings.name, wanted), () => this.run(wanted)) : this.run(wanted)
   }
 
   abortAll(reason: unknown): void {
     this.timeouts.expire(Infinity, reason)
   }
 
-  private withTimeout(wanted: Wanted<Id, V>[]): Promise<unknown[]> {
+  private run(wanted: Wanted<Id, V>[]): Promise<unknown[]> {
     const { name, loadTimeoutMs } = this.parts.settings
+    const { id, load } = wanted[0]
+    const isSingle = load !== undefined && wanted.length === 1
+    const context = new Context()
+    const startedAt = performance.now()
+    let isOver = false
+    this.parts.reporter.counters.loads++
     return new Promise((resolve, reject) => {
-      const context = new Context()
+      const end = (rows: unknown[] | undefined, error?: unknown) => {
+        if (isOver) return
+        isOver = true
+        this.timeouts.cancel(timeout)
+        this.account(wanted, performance.now() - startedAt, rows, error)
+        if (rows) resolve(rows)
+        else reject(error)
+      }
       const timeout = this.timeouts.add((closing) => {
         const message = `The loader of '${name}' took longer than ${loadTimeoutMs} ms`
         const reason = closing ?? new BreakwaterError('LOAD_TIMEOUT', message)
-        reject(reason)
+        end(undefined, reason)
         Context.abort(context, reason)
-      })
-      const endWith =
-        <T>(settle: (result: T) => void) =>
-        (result: T) => {
-          this.timeouts.cancel(timeout)
-          settle(result)
-        }
-      this.invoke(wanted, context).then(endWith(resolve), endWith(reject))
+      }, startedAt)
+      try {
+        Promise.resolve(isSingle ? load(id, context) : this.loadMany(wanted, context)).then(
+          (result) => end(isSingle ? [result] : (result as unknown[])),
+          (error) => end(undefined, error),
+        )
+      } catch (error) {
+        end(undefined, error)
+      }
     })
   }
 
-  private async invoke(wanted: Wanted<Id, V>[], context: LoadContext): Promise<unknown[]> {
+  private account(wanted: Wanted<Id, V>[], ms: number, rows: unknown[] | undefined, error: unknown): void {
+    const { shared, settings, reporter } = this.parts
+    const { counters } = reporter
+    counters.loadMs += ms
+    if (!rows) counters.loadErrors++
+    else for (const row of rows) row === null || row === undefined ? counters.loadedNulls++ : counters.loadedRows++
+    shared.events.emit.load?.({ ...about(settings.name, wanted), ms, ...(rows ? { ok: true } : { ok: false, error }) })
+  }
+
+  private async loadMany(wanted: Wanted<Id, V>[], context: LoadContext): Promise<unknown[]> {
     const { loadMany, keyOf } = this.parts.settings
-    const [{ id, load }] = wanted
-    if (load && wanted.length === 1) return [await load(id, context)]
+    const { id } = wanted[0]
     const rows = await loadMany?.(
       wanted.map((each) => each.id),
       context,

@@ -5,7 +5,7 @@ import type { BloomFilter } from '../defences/bloom-filter'
 import type { Budget } from '../defences/budget'
 import type { HotKeys } from '../defences/hot-keys'
 import type { LocalTier } from '../defences/local-tier'
-import type { Events } from '../observe/events'
+import type { EventMap, Events } from '../observe/events'
 import type { Reporter } from '../observe/reporter'
 import type { Runner } from '../scripts/runner'
 import type { Scripts } from '../scripts/scripts'
@@ -40,4 +40,6 @@ export interface Parts<Id, V> {
   readonly local: LocalTier<Copy<V>> | undefined
   readonly bloom: BloomFilter | undefined
   readonly hotKeys: HotKeys<Id> | undefined
+  /** Tells listeners of a failure that no caller is told of. */
+  report(during: EventMap['error']['during'], key: string | undefined, error: unknown): void
 }

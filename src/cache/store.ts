@@ -1,8 +1,10 @@
+import type { Done } from '../batcher'
 import type { Value } from '../client/connection'
 import { hasCode } from '../errors'
 import type { Lock } from '../scripts/entries'
 import type { Read, Write } from '../scripts/outcomes'
 import { peek } from '../scripts/peek'
+import { remove } from '../scripts/remove'
 import type { Failed } from '../scripts/runner'
 import type { Settings } from './options'
 import type { Shared } from './shared'
@@ -14,15 +16,19 @@ type StoreSettings = Omit<Settings<never, unknown>, 'codec'> & { codec?: object 
 function byArgument<T>(create: (argument: number) => T): (argument: number) => T {
   const created = new Map<number, T>()
   return (argument) => {
-    if (!created.has(argument)) created.set(argument, create(argument))
-    return created.get(argument) as T
+    const found = created.get(argument)
+    if (found) return found
+    const made = create(argument)
+    created.set(argument, made)
+    return made
   }
 }
 
 /** One cache's entries in Redis. Keys are given without the cache's prefix, and a tick's calls travel together. */
 export class Store {
   readonly keyStart: string
-  private readonly isTimed: boolean
+  /** Its reads have to know how long a value stays fresh. */
+  readonly isTimed: boolean
   private readonly binary: boolean
   private readonly locker
   private readonly unlocker
@@ -65,8 +71,8 @@ export class Store {
     return peek(this.shared.runner, this.inRedis(keys), timed, this.binary)
   }
 
-  getOrLock(key: string, aheadMs: number): Promise<Read<Value> | Failed> {
-    return this.locker(aheadMs)(this.keyStart + key)
+  getOrLock(key: string, aheadMs: number, done: Done<Read<Value> | Failed>): void {
+    this.locker(aheadMs)(this.keyStart + key, done)
   }
 
   takeLocks(keys: string[]) {
@@ -79,23 +85,22 @@ export class Store {
     return this.shared.scripts.extendLockMany(inRedis, { lockTtl: this.settings.lockTtlMs })
   }
 
-  unlock(key: string, token: string, backoffMs = 0): Promise<unknown> {
-    return this.unlocker(backoffMs)({ key: this.keyStart + key, token })
+  unlock(key: string, token: string, backoffMs: number, done: Done<unknown>): void {
+    this.unlocker(backoffMs)({ key: this.keyStart + key, token }, done)
   }
 
-  fill(key: string, token: string, value: Stored): Promise<Write | Failed> {
-    return value === null
-      ? this.fillNull({ key: this.keyStart + key, token })
-      : this.fillValue({ key: this.keyStart + key, token, value })
+  fill(key: string, token: string, value: Stored, done: Done<Write | Failed>): void {
+    if (value === null) this.fillNull({ key: this.keyStart + key, token }, done)
+    else this.fillValue({ key: this.keyStart + key, token, value }, done)
   }
 
   invalidate(keys: string[]) {
-    return this.shared.scripts.invalidateMany(this.inRedis(keys), { channel: this.shared.channel })
+    return remove(this.shared.runner, this.inRedis(keys), this.shared.channel)
   }
 
   /** A load in flight has a key too, its lock, and SCAN returns every key that exists throughout. */
   async clear(): Promise<void> {
-    const { health, scripts, channel } = this.shared
+    const { health, runner, channel } = this.shared
     const { keyPrefix } = health.connection
     const start = keyPrefix + this.keyStart
     const pattern = `${start.replace(/[\\*?[\]]/g, '\\$&')}*`
@@ -105,7 +110,10 @@ export class Store {
       do {
         const page = await health.limit(primary.send('SCAN', cursor, 'MATCH', pattern, 'COUNT', '1000'))
         const [next, found] = page as [string, string[]]
-        const outcomes = await scripts.invalidateMany(found.map((key) => key.slice(keyPrefix.length)))
+        const outcomes = await remove(
+          runner,
+          found.map((key) => key.slice(keyPrefix.length)),
+        )
         for (const outcome of outcomes) if (outcome.status === 'error') throw outcome.error
         cursor = next
       } while (cursor !== '0')

@@ -77,7 +77,7 @@ export class Warmer<Id, V> {
         const due = list ?? (typeof ids === 'function' ? await ids() : await this.top(top ?? 0))
         await this.warmAll(due, aheadMs, { signal })
       },
-      (error) => this.flights.report('schedule', undefined, error),
+      (error) => this.parts.report('schedule', undefined, error),
     )
   }
 

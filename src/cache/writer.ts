@@ -2,11 +2,14 @@ import { Batcher } from '../batcher'
 import { renewed } from '../churn'
 import { redisFailure } from '../client/failure'
 import { BreakwaterError, ignore, messageOf } from '../errors'
-import type { Granted, Removal } from '../scripts/outcomes'
+import type { Granted, Write } from '../scripts/outcomes'
+import type { Gone } from '../scripts/remove'
 import type { Failed } from '../scripts/runner'
+import { Pending } from './pending'
 import type { Parts } from './shared'
 import { Unconfirmed } from './unconfirmed'
 import { oversize, type Stored } from './values'
+import type { Waiter } from './waiters'
 
 interface Invalidation {
   keys: string[]
@@ -19,7 +22,7 @@ function notConfirmed(what: string, cause: unknown): BreakwaterError {
   return new BreakwaterError('INVALIDATION_UNCONFIRMED', message, cause)
 }
 
-function failuresOf(keys: string[], outcomes: (Granted | Removal | Failed)[]): Map<string, unknown> {
+function failuresOf(keys: string[], outcomes: (Granted | Gone | Failed)[]): Map<string, unknown> {
   const failures = new Map<string, unknown>()
   outcomes.forEach((outcome, at) => {
     if (outcome.status === 'error') failures.set(keys[at], outcome.error)
@@ -32,16 +35,20 @@ export class Writer<Id, V> {
   readonly unconfirmed: Unconfirmed
   private readonly invalidations: Batcher<Invalidation>
   private readonly takeLock
-  /** The latest `set` of each key that is still on its way. Any later write here takes its turn away. */
-  private setting = new Map<string, object>()
+  /**
+   * For the latest `set` of each key that has yet to send its fill, the gets that wait for it. Any later write here
+   * takes its turn away.
+   */
+  private setting = new Map<string, Waiter<Id, V>[]>()
   private readonly secondDeletes = new Map<NodeJS.Timeout, () => Promise<unknown>>()
-  private running = 0
-  private onIdle: (() => void) | undefined
+  private readonly pending = new Pending()
 
   constructor(
     private readonly parts: Parts<Id, V>,
     /** Drops what this process holds for a key, or for every key. */
     private readonly forget: (key?: string) => void,
+    /** Finds a value for a get that a `set` could not answer after all. */
+    private readonly load: (key: string, waiter: Waiter<Id, V>) => void,
   ) {
     const { store, shared } = parts
     this.invalidations = new Batcher(shared.outbox, (invalidations) => this.send(invalidations), false)
@@ -58,12 +65,12 @@ export class Writer<Id, V> {
 
   invalidate(keys: string[]): Promise<void> {
     for (const key of keys) this.begin(key)
-    this.running++
+    this.pending.begin()
     return new Promise((resolve, reject) => this.invalidations.add({ keys, resolve, reject }))
   }
 
   async set(key: string, value: V | null): Promise<void> {
-    const { store, values, shared, settings } = this.parts
+    const { store, values, report } = this.parts
     let stored: Stored
     try {
       stored = values.encode(value)
@@ -74,44 +81,58 @@ export class Writer<Id, V> {
     }
     const tooLarge = oversize(stored)
     if (tooLarge) {
-      shared.events.emit.error?.({ cache: settings.name, key, during: 'fill', error: tooLarge })
+      report('fill', key, tooLarge)
       return this.invalidate([key])
     }
 
-    const turn = {}
+    // They began before this call, so its value is new enough. Sets that keep overtaking each other starve nobody.
+    const overtaken = this.setting.get(key)?.splice(0)
+    const waiters: Waiter<Id, V>[] = []
     this.begin(key)
     this.setting = renewed(this.setting)
-    this.setting.set(key, turn)
-    this.running++
-    const lock = await this.takeLock(key)
-    const isLatest = this.setting.get(key) === turn
+    this.setting.set(key, waiters)
+    this.pending.begin()
+    const locking = new Promise<Granted | Failed>((done) => this.takeLock(key, done))
+    for (const waiter of overtaken ?? []) waiter.answer(stored, false)
+
+    const lock = await locking
+    const isLatest = this.setting.get(key) === waiters
     if (isLatest) this.setting.delete(key)
-    const fill = lock.status === 'acquired' && isLatest ? await store.fill(key, lock.token, stored) : undefined
-    if (fill?.status === 'error') {
-      shared.events.emit.error?.({ cache: settings.name, key, during: 'fill', error: fill.error })
-    }
+    const token = lock.status === 'acquired' ? lock.token : undefined
+    const fill =
+      token && isLatest ? await new Promise<Write | Failed>((done) => store.fill(key, token, stored, done)) : undefined
+    // An accepted fill shows that no invalidation came between the lock and the last of these gets.
+    const isCurrent = fill?.status === 'stored' && !this.unconfirmed.reasonFor(key)
+    for (const waiter of waiters) isCurrent ? waiter.answer(stored, false) : this.load(key, waiter)
+    if (fill?.status === 'error') report('fill', key, fill.error)
     // Sets of one batch share a token, so one that another set overtook must leave the lock to that set.
     const isUnused = fill ? fill.status === 'error' : !this.setting.has(key)
-    if (lock.status === 'acquired' && isUnused) await store.unlock(key, lock.token)
+    if (token && isUnused) await new Promise((done) => store.unlock(key, token, 0, done))
     if (fill?.status !== 'stored') this.deleteAgain(() => this.revokeOrRetry([key], store.invalidate([key])))
-    this.end()
+    this.pending.end()
     if (lock.status === 'error') throw notConfirmed(this.describe(key), lock.error)
+  }
+
+  /** Some key is being set, or its invalidation is in doubt. */
+  get isBusy(): boolean {
+    return this.setting.size > 0 || this.unconfirmed.size > 0 || this.unconfirmed.isEverything
+  }
+
+  /** If a `set` here has locked the key, or is about to, gets need not ask Redis: they can be added to this list. */
+  waitersOf(key: string): Waiter<Id, V>[] | undefined {
+    return this.setting.size > 0 ? this.setting.get(key) : undefined
   }
 
   async clear(): Promise<void> {
     this.setting.clear()
-    this.running++
+    this.pending.begin()
     this.deleteAgain(() => this.clearOrRetry().catch(ignore))
-    await this.clearOrRetry().finally(() => this.end())
+    await this.clearOrRetry().finally(() => this.pending.end())
   }
 
   /** Makes a last attempt at everything outstanding, and returns the Redis keys that are still in doubt. */
   async close(): Promise<string[]> {
-    if (this.running > 0) {
-      await new Promise<void>((resolve) => {
-        this.onIdle = resolve
-      })
-    }
+    await this.pending.idle()
     for (const timer of this.secondDeletes.keys()) clearTimeout(timer)
     await Promise.all([...this.secondDeletes.values()].map((run) => run()))
     await this.unconfirmed.retry()
@@ -122,10 +143,6 @@ export class Writer<Id, V> {
     this.parts.reporter.counters.invalidations++
     if (this.setting.size > 0) this.setting.delete(key)
     this.forget(key)
-  }
-
-  private end(): void {
-    if (--this.running === 0) this.onIdle?.()
   }
 
   private describe(key: string): string {
@@ -142,11 +159,11 @@ export class Writer<Id, V> {
       const failed = failures.size > 0 ? own.find((key) => failures.has(key)) : undefined
       if (failed === undefined) resolve()
       else reject(notConfirmed(this.describe(failed), failures.get(failed)))
-      this.end()
+      this.pending.end()
     }
   }
 
-  private async revokeOrRetry<T extends Granted | Removal>(keys: string[], deleting: Promise<(T | Failed)[]>) {
+  private async revokeOrRetry<T extends Granted | Gone>(keys: string[], deleting: Promise<(T | Failed)[]>) {
     const outcomes = await this.revoke(keys, deleting)
     const failures = failuresOf(keys, outcomes)
     if (failures.size > 0) this.unconfirmed.add(failures.keys())
@@ -154,7 +171,7 @@ export class Writer<Id, V> {
   }
 
   /** A key counts as confirmed only once the Bloom filter, too, knows that its row may exist. */
-  private async revoke<T extends Granted | Removal>(keys: string[], deleting: Promise<(T | Failed)[]>) {
+  private async revoke<T extends Granted | Gone>(keys: string[], deleting: Promise<(T | Failed)[]>) {
     const adding = this.parts.bloom?.add(keys).then(ignore, redisFailure)
     const outcomes = await deleting
     const error = adding && (await adding)

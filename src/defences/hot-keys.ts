@@ -3,9 +3,11 @@ import type { Scripts } from '../scripts/scripts'
 export const RANKING_CAPACITY = 1000
 const TABLE_SIZE = 16_384
 /** A busy process counts a sample of about this many gets a second, each with the weight of those passed over. */
-const BUSY_SAMPLES = 8192
-/** A sudden burst thins the sample eightfold each time that it reaches this size. */
-const MOST_SAMPLES = 32_768
+const BUSY_SAMPLES = 4096
+/** A sudden burst halves the sample each time that it reaches this size. */
+const MOST_SAMPLES = 8192
+/** Samples wait until there are this many: one at a time, each visit to the table would miss the CPU's cache. */
+const TALLY_EVERY = 512
 
 export function rankingKey(prefix: string, cache: string): string {
   return `${prefix}:hot:${cache}`
@@ -24,6 +26,8 @@ interface Row<Id> {
 /** Counts gets in a bounded table, and adds them to the fleet's ranking when it is flushed. */
 export class HotKeys<Id> {
   private table = new Map<string, Row<Id>>()
+  private keys: string[] = []
+  private sampledIds: Id[] = []
   private gets = 0
   private counted = 0
   private weight = 1
@@ -36,10 +40,11 @@ export class HotKeys<Id> {
   ) {}
 
   count(key: string, id: Id): void {
-    if (--this.skip < 0) this.record(key, id)
+    if (--this.skip < 0) this.sample(key, id)
   }
 
   async flush(): Promise<void> {
+    this.tally()
     const hottest = this.hottest(RANKING_CAPACITY)
     this.table = new Map()
     this.weight = Math.max(1, Math.floor(this.gets / BUSY_SAMPLES))
@@ -60,17 +65,26 @@ export class HotKeys<Id> {
     return top.map(({ key, score }) => ({ id: this.ids.decode(key), score }))
   }
 
-  private record(key: string, id: Id): void {
-    const row = this.table.get(key)
-    if (row) row.count += this.weight
-    else {
-      if (this.table.size >= TABLE_SIZE) this.table = new Map(this.hottest(TABLE_SIZE / 8))
-      this.table.set(key, { id, count: this.weight })
-    }
-    this.gets += this.weight
-    if (++this.counted % MOST_SAMPLES === 0) this.weight *= 8
+  private sample(key: string, id: Id): void {
+    this.sampledIds.push(id)
+    if (this.keys.push(key) === TALLY_EVERY) this.tally()
     // A random gap, because a fixed one would fall in step with callers that read keys in a cycle.
     this.skip = this.weight === 1 ? 0 : Math.floor(Math.random() * (2 * this.weight - 1))
+  }
+
+  private tally(): void {
+    const { keys, sampledIds, weight } = this
+    this.keys = []
+    this.sampledIds = []
+    if (this.table.size + keys.length > TABLE_SIZE) this.table = new Map(this.hottest(TABLE_SIZE / 8))
+    for (let at = 0; at < keys.length; at++) {
+      const row = this.table.get(keys[at])
+      if (row) row.count += weight
+      else this.table.set(keys[at], { id: sampledIds[at], count: weight })
+    }
+    this.gets += keys.length * weight
+    this.counted += keys.length
+    if (this.counted % MOST_SAMPLES === 0) this.weight *= 2
   }
 
   /** In no order. Sorting only the counts, as a typed array, is several times quicker than sorting the rows. */

@@ -1,3 +1,4 @@
+import { performance } from 'node:perf_hooks'
 import { LRUCache } from 'lru-cache'
 
 /** How long a copy is believed after the last proof that no invalidation of it was missed. */

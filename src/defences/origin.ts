@@ -1,3 +1,5 @@
+import { performance } from 'node:perf_hooks'
+import { nextTick } from 'node:process'
 import { BrokenCircuitError, CircuitState, circuitBreaker, handleWhen, SamplingBreaker } from 'cockatiel'
 import Denque from 'denque'
 import { BreakwaterError, hasCode } from '../errors'
@@ -20,29 +22,27 @@ export interface Job {
   readonly isBackground: boolean
   /** It can share one call of the loader with others. */
   readonly isGroupable: boolean
+  /** These two are the origin's to set. */
+  isQueued: boolean
+  queuedAt: number
   /** Asked as it leaves the queue. An unwanted job is dropped, and costs no permit. */
   isWanted(queuedMs: number): boolean
-}
-
-export interface Ticket<J> {
-  readonly job: J
-  readonly queuedAt: number
-  isQueued: boolean
-  resolve(result: unknown): void
-  reject(error: unknown): void
+  /** One of these three ends it. */
+  succeed(result: unknown): void
+  fail(error: unknown): void
+  drop(): void
 }
 
 export interface OriginOptions<J> {
   concurrency: number
   budget: Budget | undefined
+  closing: AbortSignal
   /** With a rate, the queue holds no more than can start in this time. */
   queueMs: number
   /** Calls the loader, and answers for each job in order. */
   call(jobs: J[]): Promise<unknown[]>
   onBreaker(state: BreakerState): void
 }
-
-export const DROPPED = Symbol('dropped')
 
 /** We turned the load away, so it says nothing about the origin's health. */
 export function isRefusal(error: unknown): boolean {
@@ -54,15 +54,14 @@ export class Origin<J extends Job> {
   readonly slots: Slots
   breakerState: BreakerState = 'closed'
   queued = 0
-  private readonly live = new Denque<Ticket<J>>()
-  private readonly background = new Denque<Ticket<J>>()
+  private readonly live = new Denque<J>()
+  private readonly background = new Denque<J>()
   /** Live loads that may not ask for their locks yet. */
   private readonly line = new Denque<() => void>()
   /** Those that are asking. */
   private expected = 0
   private pumping = false
   private refusingUntil = 0
-  private closedBy: BreakwaterError | undefined
   // Twenty loads in five seconds are needed to open it: one bad key, backed off, cannot shut out the others.
   private readonly breaker = circuitBreaker(
     handleWhen((error) => !isRefusal(error) && !hasCode(error, 'CODEC_ERROR')),
@@ -87,6 +86,11 @@ export class Origin<J extends Job> {
     return this.line.length
   }
 
+  /** A key that asks for its lock now has no wait ahead of it. */
+  get isClear(): boolean {
+    return this.expected + this.queued + this.line.length < MAX_GROUP
+  }
+
   /** Await it before asking for a lock, and call `arrive` with the answer, whatever that is. */
   reserve(isBackground: boolean, isGroupable: boolean): Promise<void> | undefined {
     const ahead = this.expected + this.live.length + this.line.length
@@ -103,23 +107,23 @@ export class Origin<J extends Job> {
     this.admit()
   }
 
-  /** Settles the ticket with the loader's result or error, with a refusal, or with DROPPED. */
-  submit(ticket: Ticket<J>): void {
-    const refusal = this.refusalOf(ticket.job)
+  submit(job: J): void {
+    const refusal = this.refusalOf(job)
     if (refusal) {
-      ticket.reject(refusal)
+      job.fail(refusal)
       return
     }
-    ticket.isQueued = true
+    job.isQueued = true
+    job.queuedAt = performance.now()
     this.queued++
-    ;(ticket.job.isBackground ? this.background : this.live).push(ticket)
+    ;(job.isBackground ? this.background : this.live).push(job)
     this.wake()
   }
 
   /** It stays in the background lane too, where it is passed over once it has left. */
-  promote(ticket: Ticket<J>): void {
-    if (!ticket.isQueued) return
-    this.live.push(ticket)
+  promote(job: J): void {
+    if (!job.isQueued) return
+    this.live.push(job)
     this.wake()
   }
 
@@ -128,16 +132,16 @@ export class Origin<J extends Job> {
     if (this.pumping || this.queued === 0) return
     this.pumping = true
     // Not at once, so that the misses of one reply are all queued and can share a call.
-    process.nextTick(() => void this.pump())
+    nextTick(() => void this.pump())
   }
 
-  close(error: BreakwaterError): void {
-    this.closedBy = error
-    this.refuseQueued(error)
+  close(): void {
+    this.refuseQueued(this.options.closing.reason)
   }
 
   private refusalOf({ isBackground, isGroupable }: J): BreakwaterError | undefined {
-    if (this.closedBy) return this.closedBy
+    const { closing } = this.options
+    if (closing.aborted) return closing.reason
     if (this.breakerState === 'open' && performance.now() < this.refusingUntil) return this.breakerOpen()
     const ahead = (isBackground ? this.queued : this.live.length) + this.line.length
     if (ahead < this.capacity(isGroupable)) return undefined
@@ -162,7 +166,7 @@ export class Origin<J extends Job> {
 
   private refuseQueued(error: BreakwaterError): void {
     for (const lane of [this.live, this.background]) {
-      for (let ticket = lane.shift(); ticket; ticket = lane.shift()) if (this.leave(ticket)) ticket.reject(error)
+      for (let job = lane.shift(); job; job = lane.shift()) if (this.leave(job)) job.fail(error)
     }
     this.admit()
   }
@@ -170,7 +174,7 @@ export class Origin<J extends Job> {
   private async pump(): Promise<void> {
     const { budget } = this.options
     for (let lane = this.nextLane(); lane; lane = this.nextLane()) {
-      const wanted = Math.min(this.room(lane), lane.peekFront()?.job.isGroupable ? 1 : lane.length)
+      const wanted = Math.min(this.room(lane), lane.peekFront()?.isGroupable ? 1 : lane.length)
       if (wanted <= 0) break
       const priority = lane === this.live ? 'live' : 'background'
       const { granted, retryAfter } = budget ? await budget.take(wanted, priority) : { granted: wanted, retryAfter: 0 }
@@ -184,7 +188,7 @@ export class Origin<J extends Job> {
     this.pumping = false
   }
 
-  private room(lane: Denque<Ticket<J>>): number {
+  private room(lane: Denque<J>): number {
     const { limit, taken } = this.slots
     // One trial load decides for all, and the rest wait here rather than on permits that would go stale. If the trial
     // gives up its slot to read through this cache, loads must go on, one at a time.
@@ -192,58 +196,58 @@ export class Origin<J extends Job> {
     return (lane === this.live ? limit : Math.ceil(limit / 2)) - taken
   }
 
-  private nextLane(): Denque<Ticket<J>> | undefined {
+  private nextLane(): Denque<J> | undefined {
     const hasBackground = this.front(this.background) !== undefined
     const hasLive = this.front(this.live) !== undefined
     this.admit()
     return hasLive ? this.live : hasBackground ? this.background : undefined
   }
 
-  /** The first ticket that is still worth running. */
-  private front(lane: Denque<Ticket<J>>): Ticket<J> | undefined {
-    for (let ticket = lane.peekFront(); ticket; lane.shift(), ticket = lane.peekFront()) {
-      if (!ticket.isQueued) continue
-      const queuedMs = performance.now() - ticket.queuedAt
-      const isWanted = ticket.job.isWanted(queuedMs)
-      if (isWanted && !(lane === this.background && queuedMs > BACKGROUND_PATIENCE_MS)) return ticket
-      if (isWanted && !ticket.job.isBackground) continue
-      this.leave(ticket)
-      if (isWanted) ticket.reject(new BreakwaterError('ORIGIN_BUSY', 'A background load gave way to live ones'))
-      else ticket.resolve(DROPPED)
+  /** The first job that is still worth running. */
+  private front(lane: Denque<J>): J | undefined {
+    for (let job = lane.peekFront(); job; lane.shift(), job = lane.peekFront()) {
+      if (!job.isQueued) continue
+      const queuedMs = performance.now() - job.queuedAt
+      const isWanted = job.isWanted(queuedMs)
+      if (isWanted && !(lane === this.background && queuedMs > BACKGROUND_PATIENCE_MS)) return job
+      if (isWanted && !job.isBackground) continue
+      this.leave(job)
+      if (isWanted) job.fail(new BreakwaterError('ORIGIN_BUSY', 'A background load gave way to live ones'))
+      else job.drop()
     }
     return undefined
   }
 
-  private takeGroup(lane: Denque<Ticket<J>>): Ticket<J>[] {
-    const group: Ticket<J>[] = []
-    for (let ticket = lane.peekFront(); ticket && group.length < MAX_GROUP; ticket = this.front(lane)) {
-      if (group.length > 0 && !ticket.job.isGroupable) break
-      this.leave(ticket)
-      group.push(ticket)
-      if (!ticket.job.isGroupable) break
+  private takeGroup(lane: Denque<J>): J[] {
+    const group: J[] = []
+    for (let job = lane.peekFront(); job && group.length < MAX_GROUP; job = this.front(lane)) {
+      if (group.length > 0 && !job.isGroupable) break
+      this.leave(job)
+      group.push(job)
+      if (!job.isGroupable) break
     }
     return group
   }
 
-  private leave(ticket: Ticket<J>): boolean {
-    if (!ticket.isQueued) return false
-    ticket.isQueued = false
+  private leave(job: J): boolean {
+    if (!job.isQueued) return false
+    job.isQueued = false
     this.queued--
     return true
   }
 
-  private start(group: Ticket<J>[]): void {
-    const call = () => this.options.call(group.map(({ job }) => job))
+  private start(group: J[]): void {
+    const call = () => this.options.call(group)
     // The breaker would hold a load until the trial has ended, and the trial may be waiting for it.
     const guarded = () => (this.breakerState === 'half-open' ? call() : this.breaker.execute(call))
     this.slots.run(guarded, this.breakerState !== 'closed').then(
       (results) => {
-        for (let at = 0; at < group.length; at++) group[at].resolve(results[at])
+        for (let at = 0; at < group.length; at++) group[at].succeed(results[at])
       },
       (error) => {
         const isOpen = error instanceof BrokenCircuitError && this.breakerState !== 'closed'
         const failure = isOpen ? this.breakerOpen() : error
-        for (const ticket of group) ticket.reject(failure)
+        for (const job of group) job.fail(failure)
       },
     )
   }

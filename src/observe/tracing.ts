@@ -8,6 +8,10 @@ export interface LoadTrace {
 const channel = tracingChannel<unknown, LoadTrace>('redis-breakwater.load')
 const parts = [channel.start, channel.end, channel.asyncStart, channel.asyncEnd, channel.error]
 
-export function traceLoad<T>(context: () => LoadTrace, load: () => Promise<T>): Promise<T> {
-  return parts.some((part) => part.hasSubscribers) ? (channel.tracePromise(load, context()) as Promise<T>) : load()
+export function isTracing(): boolean {
+  return parts.some((part) => part.hasSubscribers)
+}
+
+export function traceLoad<T>(context: LoadTrace, load: () => Promise<T>): Promise<T> {
+  return channel.tracePromise(load, context) as Promise<T>
 }

@@ -7,8 +7,8 @@ export const removeGuard = {
   /** A fill is sent without its token, so it lands whether or not the lock was revoked. */
   fence() {
     const { fill } = Store.prototype
-    mock.method(Store.prototype, 'fill', function (key, _token, value) {
-      return fill.call(this, key, undefined, value)
+    mock.method(Store.prototype, 'fill', function (key, _token, ...rest) {
+      return fill.call(this, key, undefined, ...rest)
     })
   },
 

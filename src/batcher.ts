@@ -1,4 +1,5 @@
 import { nextTick } from 'node:process'
+import type { Connection } from './client/connection'
 import { MAX_BATCH } from './scripts/runner'
 
 /** Fewer items are not worth a write of their own. */
@@ -26,8 +27,12 @@ export class Outbox {
   private due: Due[] = []
   private isScheduled = false
   private sentLately = 0
+  private readonly leastEarly: number
 
-  constructor(private readonly together: (send: () => void) => void) {}
+  constructor(private readonly connection: Connection) {
+    // In Cluster a batch is a write to each primary, and there are three at least.
+    this.leastEarly = connection.isCluster ? 3 * SMALL_BATCH : SMALL_BATCH
+  }
 
   /** Turns a function over many items, which answers in order and never rejects, into one over a single item. */
   batched<In, Out>(call: (items: In[]) => Promise<Out[]>, keepsWhole = false): (item: In, done: Done<Out>) => void {
@@ -47,7 +52,7 @@ export class Outbox {
   }
 
   addWaiting(): void {
-    if (++this.waiting < SMALL_BATCH || 2 * this.waiting < this.inFlight) return
+    if (++this.waiting < this.leastEarly || 2 * this.waiting < this.inFlight) return
     const { due } = this
     this.due = due.filter(({ keepsWhole }) => keepsWhole)
     this.send(due.filter(({ keepsWhole }) => !keepsWhole))
@@ -70,7 +75,7 @@ export class Outbox {
     const before = this.inFlight
     if (batches.length === 1) batches[0].flush()
     else {
-      this.together(() => {
+      this.connection.together(() => {
         for (const batch of batches) batch.flush()
       })
     }

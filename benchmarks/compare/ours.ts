@@ -43,11 +43,13 @@ const breakwater: Contender = {
 const overNodeRedis: Contender = {
   ...breakwater,
   name: 'breakwater on node-redis',
-  runs: ({ everyone }) => everyone === true,
+  runs: ({ everyone, link }) => everyone === true || link === 'cluster',
   variants: () => ['node-redis'],
   async open(setup) {
-    const { createClient } = await import('redis')
-    const redis = await createClient({ url: `redis://127.0.0.1:${setup.port}` }).connect()
+    const { createClient, createCluster } = await import('redis')
+    const address = { url: `redis://127.0.0.1:${setup.port}` }
+    const redis = setup.workload.link === 'cluster' ? createCluster({ rootNodes: [address] }) : createClient(address)
+    await redis.connect()
     return openCache(redis, () => redis.destroy(), setup)
   },
 }
@@ -55,7 +57,7 @@ const overNodeRedis: Contender = {
 const typed: Contender = {
   name: 'typed getOrLock',
   role: 'ours',
-  runs: overNodeRedis.runs,
+  runs: ({ everyone }) => everyone === true,
   variants: eitherPipelining,
   async open(setup) {
     const redis = await connectIoredis(setup)

@@ -79,7 +79,7 @@ export class Breakwater {
       channel,
       processName,
       concurrency,
-      outbox: new Outbox(connection.together),
+      outbox: new Outbox(connection),
       runner,
       scripts,
       health,

@@ -95,7 +95,7 @@ export class Engine<Id, V> {
     this.flights.origin.wake()
     const report = reporter.next(this.parts.bloom?.state)
     await Promise.all([
-      this.ranking.flush().catch(ignore),
+      (this.isClosed ? this.ranking.flush() : this.ranking.tick()).catch(ignore),
       report && shared.runner.run('report-stats', [statsKey(shared.prefix)], [JSON.stringify(report)]).catch(ignore),
     ])
   }

@@ -10,20 +10,19 @@ import type { Waiter } from './waiters'
 /** One timeout for gets that began together. */
 export class Deadline {
   private readonly timeout: Timeout
-  private readonly gets: { timeOut(deadline: Deadline): void }[] = []
   private open = 0
 
   constructor(
     readonly timeouts: Timeouts,
+    firsts: { group(): { timeOut(deadline: Deadline): void }[] }[],
     readonly startedAt = performance.now(),
   ) {
     this.timeout = timeouts.add(() => {
-      for (const get of this.gets) get.timeOut(this)
+      for (const first of firsts) for (const get of first.group()) get.timeOut(this)
     }, startedAt)
   }
 
-  enter(get: { timeOut(deadline: Deadline): void }): void {
-    this.gets.push(get)
+  enter(): void {
     this.open++
   }
 
@@ -86,7 +85,7 @@ export class Get<Id, V> implements Waiter<Id, V> {
   waitUntil(deadline: Deadline): void {
     this.deadline?.leave()
     this.deadline = deadline
-    deadline.enter(this)
+    deadline.enter()
   }
 
   succeed(value: V | null): void {
@@ -110,7 +109,7 @@ export class Get<Id, V> implements Waiter<Id, V> {
     this.sawValue = true
     if (stale === null || this.isSettled) return
     this.stale = stale
-    this.waitUntil(new Deadline(timeouts, this.deadline?.startedAt))
+    this.waitUntil(new Deadline(timeouts, [this], this.deadline?.startedAt))
   }
 
   answer(stored: Stored): void {

@@ -51,7 +51,7 @@ export class Lookups<Id, V> {
   private send(gets: Get<Id, V>[]): Promise<void> {
     const { local, shared } = this.parts
     this.unsent = new Map()
-    const deadline = new Deadline(this.waits)
+    const deadline = new Deadline(this.waits, gets)
     for (const first of gets) for (let get: Get<Id, V> | undefined = first; get; get = get.next) get.waitUntil(deadline)
     // A copy made before the subscription is up would be thrown away as it starts.
     if (local && shared.subscription.isStarting) return shared.subscription.started().then(() => this.split(gets))

@@ -30,7 +30,10 @@ export interface Connection {
     args: Value[],
     binary: boolean,
   ): Promise<unknown>
+  /** In Cluster the keys share a slot. It keeps its place among the script calls for those keys. */
   mget(keys: string[], binary: boolean): Promise<(Value | null)[]>
+  /** The same for keys that share only a node. It may overtake a script call. */
+  read(keys: string[], binary: boolean): Promise<(Value | null)[]>
   /** Commands that `send` issues leave in one write for each node. */
   together<T>(send: () => T): T
   /** Names the node that serves a key. */

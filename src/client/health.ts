@@ -41,6 +41,7 @@ export class Health {
     this.connection = {
       ...unwatched,
       mget: (keys, binary) => this.watch(keys[0], () => unwatched.mget(keys, binary)),
+      read: (keys, binary) => this.watch(keys[0], () => unwatched.read(keys, binary)),
       evaluate: (command, script, keys, args, binary) =>
         this.watch(keys[0], () => unwatched.evaluate(command, script, keys, args, binary)),
     }

@@ -1,10 +1,11 @@
 import { BreakwaterError, ignore } from '../errors'
 import { anyOf, type Connection, type Emitter, listenTo, type Primary, type Value } from './connection'
+import { type DirectGet, readShard } from './shard-read'
 import { slotOf } from './slot'
 
 type Command = (...args: (Value | Value[])[]) => Promise<unknown>
 
-interface Commands extends Emitter, Record<'call' | `${'mget' | 'eval' | 'evalsha'}${'' | 'Buffer'}`, Command> {
+interface Commands extends Emitter, Record<'call' | `${'get' | 'mget' | 'eval' | 'evalsha'}${'' | 'Buffer'}`, Command> {
   status: string
 }
 
@@ -37,9 +38,10 @@ const SUBSCRIBER_OPTIONS = {
   disconnectTimeout: 0,
 }
 
+const addressOf = ({ options: { path, host, port } }: Node) => path ?? `${host}:${port}`
+
 function asPrimary(node: Node): Primary {
-  const { path, host, port } = node.options
-  return { address: path ?? `${host}:${port}`, send: (command, ...args) => node.call(command.toLowerCase(), args) }
+  return { address: addressOf(node), send: (command, ...args) => node.call(command.toLowerCase(), args) }
 }
 
 function slotOwners(cluster: Cluster): string[] {
@@ -80,15 +82,29 @@ export function overIoredis(redis: Ioredis): Connection {
     redis[binary ? (`${command}Buffer` as const) : command](script, String(keys.length), ...keys, ...args)
   // Such a client sends MGET to a replica, which may not have seen an invalidation yet. Scripts go to the primary.
   const readsReplicas = redis.isCluster && redis.options.scaleReads !== 'master'
+  const mget: Connection['mget'] = (keys, binary) =>
+    (readsReplicas
+      ? evaluate('eval', "return redis.call('MGET', unpack(KEYS))", keys, [], binary)
+      : redis[binary ? 'mgetBuffer' : 'mget'](...keys)) as Promise<(Value | null)[]>
+  const shardOf = (key: string) => (redis.isCluster ? (redis.slots[slotOf(keyPrefix + key)]?.[0] ?? '') : '')
+
+  function directGet(shard: string, binary: boolean): DirectGet | undefined {
+    const node = redis.status === 'ready' ? nodes().find((each) => addressOf(each) === shard) : undefined
+    // A node adds a prefix only if it was given among `redisOptions`.
+    const nodePrefix = String(node?.options.keyPrefix ?? '')
+    if (node?.status !== 'ready' || (nodePrefix && nodePrefix !== keyPrefix)) return undefined
+    const prefix = nodePrefix ? '' : keyPrefix
+    return (key) => node[binary ? 'getBuffer' : 'get'](prefix + key) as Promise<Value | null>
+  }
 
   return {
     keyPrefix,
     isCluster: redis.isCluster,
     evaluate,
-    mget: (keys, binary) =>
-      (readsReplicas
-        ? evaluate('eval', "return redis.call('MGET', unpack(KEYS))", keys, [], binary)
-        : redis[binary ? 'mgetBuffer' : 'mget'](...keys)) as Promise<(Value | null)[]>,
+    mget,
+    read: redis.isCluster
+      ? (keys, binary) => readShard({ mget, keyPrefix }, directGet(shardOf(keys[0]), binary), keys, binary)
+      : mget,
     together(send) {
       const streams = nodes().map((node) => node.stream)
       for (const stream of streams) stream?.cork()
@@ -98,7 +114,7 @@ export function overIoredis(redis: Ioredis): Connection {
         for (const stream of streams) stream?.uncork()
       }
     },
-    shardOf: (key) => (redis.isCluster ? (redis.slots[slotOf(keyPrefix + key)]?.[0] ?? '') : ''),
+    shardOf,
     refreshShards() {
       if (redis.isCluster && redis.status === 'ready') redis.refreshSlotsCache(ignore)
     },

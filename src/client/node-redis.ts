@@ -1,5 +1,6 @@
 import { ignore } from '../errors'
 import { anyOf, type Connection, type Emitter, listenTo, type Value } from './connection'
+import { type DirectGet, readShard } from './shard-read'
 import { slotOf } from './slot'
 
 interface Client extends Emitter {
@@ -47,11 +48,22 @@ export function overNodeRedis(redis: NodeRedis): Connection {
     return isCluster ? redis.sendCommand(prefixed[0], false, command, options) : redis.sendCommand(command, options)
   }
 
+  const mget: Connection['mget'] = (keys, binary) => send(['mget'], keys, [], binary) as Promise<(Value | null)[]>
+  const masterOf = (key: string) => (isCluster ? redis.slots[slotOf(keyPrefix + key)]?.master : undefined)
+
+  function directGet(client: Client | undefined, binary: boolean): DirectGet | undefined {
+    if (!client?.isReady) return undefined
+    return (key) => client.sendCommand(['get', keyPrefix + key], binary ? AS_BUFFERS : AS_TEXT) as Promise<Value | null>
+  }
+
   return {
     keyPrefix,
     isCluster,
     evaluate: (command, script, keys, args, binary) => send([command, script, String(keys.length)], keys, args, binary),
-    mget: (keys, binary) => send(['mget'], keys, [], binary) as Promise<(Value | null)[]>,
+    mget,
+    read: isCluster
+      ? (keys, binary) => readShard({ mget, keyPrefix }, directGet(masterOf(keys[0])?.client, binary), keys, binary)
+      : mget,
     // node-redis gathers a tick's commands into one write by itself.
     together: (issue) => issue(),
     // By itself it finds new shards only when it is redirected, which a dead node never does. The node that it asks
@@ -63,7 +75,7 @@ export function overNodeRedis(redis: NodeRedis): Connection {
         .then((witness) => redis._slots?.rediscover(witness))
         .catch(ignore)
     },
-    shardOf: (key) => (isCluster ? (redis.slots[slotOf(keyPrefix + key)]?.master.address ?? '') : ''),
+    shardOf: (key) => masterOf(key)?.address ?? '',
     async primaries() {
       const clients = isCluster ? await Promise.all(redis.masters.map((node) => redis.nodeClient(node))) : [redis]
       if (clients.length === 0) throw new Error('The cluster client is not connected')

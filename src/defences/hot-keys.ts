@@ -1,6 +1,8 @@
 import type { Scripts } from '../scripts/scripts'
 
 export const RANKING_CAPACITY = 1000
+/** Redis takes about 5 µs for each id and serves nobody meanwhile, and every process of a fleet sends its own. */
+const IDS_A_SECOND = 200
 const TABLE_SIZE = 16_384
 /** A busy process counts a sample of about this many gets a second, each with the weight of those passed over. */
 const BUSY_SAMPLES = 4096
@@ -23,7 +25,7 @@ interface Row<Id> {
   count: number
 }
 
-/** Counts gets in a bounded table, and adds them to the fleet's ranking when it is flushed. */
+/** Counts gets in a bounded table, and adds them to the fleet's ranking. */
 export class HotKeys<Id> {
   private table = new Map<string, Row<Id>>()
   private keys: string[] = []
@@ -43,12 +45,30 @@ export class HotKeys<Id> {
     if (--this.skip < 0) this.sample(key, id)
   }
 
-  async flush(): Promise<void> {
+  /** Once a second. The ids that are left go on counting, until they too are among the hottest. */
+  tick(): Promise<void> {
+    this.tally()
+    this.weight = Math.max(1, Math.floor(this.gets / BUSY_SAMPLES))
+    this.gets = this.counted = this.skip = 0
+    const hottest = this.hottest(IDS_A_SECOND)
+    for (const [key] of hottest) this.table.delete(key)
+    return this.send(hottest)
+  }
+
+  /** Sends all that the ranking could hold. */
+  flush(): Promise<void> {
     this.tally()
     const hottest = this.hottest(RANKING_CAPACITY)
     this.table = new Map()
-    this.weight = Math.max(1, Math.floor(this.gets / BUSY_SAMPLES))
-    this.gets = this.counted = this.skip = 0
+    return this.send(hottest)
+  }
+
+  async top(n: number): Promise<{ id: Id; score: number }[]> {
+    const top = await this.scripts.topHotKeys(this.ranking, n)
+    return top.map(({ key, score }) => ({ id: this.ids.decode(key), score }))
+  }
+
+  private async send(hottest: [string, Row<Id>][]): Promise<void> {
     const counts = hottest.flatMap(([, { id, count }]) => {
       try {
         return [[this.ids.encode(id), count] as const]
@@ -58,11 +78,6 @@ export class HotKeys<Id> {
       }
     })
     await this.scripts.rankHotKeys(this.ranking, counts, { capacity: RANKING_CAPACITY })
-  }
-
-  async top(n: number): Promise<{ id: Id; score: number }[]> {
-    const top = await this.scripts.topHotKeys(this.ranking, n)
-    return top.map(({ key, score }) => ({ id: this.ids.decode(key), score }))
   }
 
   private sample(key: string, id: Id): void {
@@ -84,7 +99,9 @@ export class HotKeys<Id> {
     }
     this.gets += keys.length * weight
     this.counted += keys.length
-    if (this.counted % MOST_SAMPLES === 0) this.weight *= 2
+    if (this.counted < MOST_SAMPLES) return
+    this.counted = 0
+    this.weight *= 2
   }
 
   /** In no order. Sorting only the counts, as a typed array, is several times quicker than sorting the rows. */

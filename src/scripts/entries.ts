@@ -145,7 +145,7 @@ export function entryScripts(runner: Runner) {
           for (let at = 1; at < batch.length; at++) args.push(batch[at].value, tokenOf(batch[at]))
           return call<Write>('set-with-jitter', keys, args)
         },
-        ({ value }) => value.length,
+        { bytesOf: ({ value }) => value.length },
       )
     },
 

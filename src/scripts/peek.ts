@@ -22,6 +22,7 @@ const HEADER = 28
 const LEASE = 41
 const UNDECIDED: Peek = { status: 'undecided' }
 const UNTIMED: Peek = { status: 'undecided' }
+const BY_NODE = { byNode: true }
 
 function open(raw: Value | null, freshFor: number | undefined): Peek {
   if (raw === null) return UNDECIDED
@@ -46,17 +47,19 @@ export function peek(
   binary: boolean,
 ): Promise<(Peek | Failed)[]> {
   const { connection } = runner
-  const untimed = (batch: string[]) =>
-    connection.mget(batch, binary).then((raws) => {
+  if (timed) {
+    return runner.inBatches(keys, String, async (_, batch) => {
+      const [times, raws] = await Promise.all(
+        connection.together(() => [runner.run('fresh-for', batch, []), connection.mget(batch, binary)] as const),
+      )
+      return (times as unknown[]).map((time, at) => (time === null ? UNDECIDED : open(raws[at], Number(time))))
+    })
+  }
+  const untimed = (_: unknown, batch: string[]) =>
+    connection.read(batch, binary).then((raws) => {
       const peeks = raws.map((raw) => open(raw, undefined))
       // Rare in a cache that needs no times: mostly a fresh value under the lock of a refresh.
-      return peeks.includes(UNTIMED) ? withTimes(batch) : peeks
+      return peeks.includes(UNTIMED) ? peek(runner, batch, true, binary) : peeks
     })
-  const withTimes = async (batch: string[]) => {
-    const [times, raws] = await Promise.all(
-      connection.together(() => [runner.run('fresh-for', batch, []), connection.mget(batch, binary)] as const),
-    )
-    return (times as unknown[]).map((time, at) => (time === null ? UNDECIDED : open(raws[at], Number(time))))
-  }
-  return runner.inBatches(keys, String, (_, batch) => (timed ? withTimes(batch) : untimed(batch)))
+  return runner.inBatches<string, Peek | Failed>(keys, String, untimed, BY_NODE)
 }

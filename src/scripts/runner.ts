@@ -13,6 +13,12 @@ export interface Failed {
   error: BreakwaterError
 }
 
+interface SplitRules<Item> {
+  bytesOf?(item: Item): number
+  /** The call can take any keys of one Cluster node, and not just those of one slot. */
+  byNode?: boolean
+}
+
 export const MAX_BATCH = 1000
 /** A call is closed once its values reach this size, so that none blocks the server for long. */
 const MAX_BATCH_BYTES = 1 << 20
@@ -69,16 +75,16 @@ export class Runner {
     items: readonly Item[],
     keyOf: (item: Item) => string,
     call: (items: readonly Item[], keys: string[]) => Promise<Outcome[]>,
-    bytesOf?: (item: Item) => number,
+    rules?: SplitRules<Item>,
   ): Promise<(Outcome | Failed)[]> {
     const send = (batch: readonly Item[]) =>
       call(batch, batch.map(keyOf)).catch((error): Failed[] =>
         new Array(batch.length).fill({ status: 'error', error: redisFailure(error) }),
       )
-    const isOneCall = !this.connection.isCluster && !bytesOf && items.length > 0 && items.length <= MAX_BATCH
+    const isOneCall = !this.connection.isCluster && !rules?.bytesOf && items.length > 0 && items.length <= MAX_BATCH
     if (isOneCall || items.length === 1) return send(items)
 
-    const batches = this.split(items, keyOf, bytesOf)
+    const batches = this.split(items, keyOf, rules)
     const calls = this.connection.together(() => batches.map((indexes) => send(indexes.map((index) => items[index]))))
     return Promise.all(calls).then((replies) => {
       const outcomes = new Array<Outcome | Failed>(items.length)
@@ -89,16 +95,20 @@ export class Runner {
     })
   }
 
-  private split<Item>(items: readonly Item[], keyOf: (item: Item) => string, bytesOf?: (item: Item) => number) {
-    const { isCluster, keyPrefix } = this.connection
+  private split<Item>(
+    items: readonly Item[],
+    keyOf: (item: Item) => string,
+    { bytesOf, byNode }: SplitRules<Item> = {},
+  ) {
+    const { isCluster, keyPrefix, shardOf } = this.connection
     const batches: number[][] = []
-    const open = new Map<number, { indexes: number[]; bytes: number }>()
+    const open = new Map<number | string, { indexes: number[]; bytes: number }>()
     items.forEach((item, index) => {
-      const slot = isCluster ? slotOf(keyPrefix + keyOf(item)) : 0
-      let batch = open.get(slot)
+      const where = !isCluster ? 0 : byNode ? shardOf(keyOf(item)) : slotOf(keyPrefix + keyOf(item))
+      let batch = open.get(where)
       if (!batch || batch.indexes.length === MAX_BATCH || batch.bytes >= MAX_BATCH_BYTES) {
         batch = { indexes: [], bytes: 0 }
-        open.set(slot, batch)
+        open.set(where, batch)
         batches.push(batch.indexes)
       }
       batch.indexes.push(index)

@@ -1,4 +1,20 @@
 import { command, type PrivateServer } from './servers'
+import { eventually } from './wait'
+
+/**
+ * A slot's new owner picks an epoch above those that it has heard of. If the old owner's is higher still, a ping that
+ * was already on its way takes the slot back, and from then on each of the two redirects to the other.
+ */
+function agreeOnEpochs(primaries: PrivateServer[]) {
+  const epochsOn = async (server: PrivateServer) => {
+    const nodes = (await command(server, 'CLUSTER', 'NODES')).trim().split('\n').sort()
+    return nodes.map((line) => line.split(' ')[6])
+  }
+  return eventually(async () => {
+    const views = await Promise.all(primaries.map(epochsOn))
+    return new Set(views.map(String)).size === 1 && new Set(views[0]).size === views[0].length
+  })
+}
 
 /** Moves a key's slot to the next primary as redis-cli does. `midway` runs while the old owner is answering ASK. */
 export async function moveSlotOf(key: string, primaries: PrivateServer[], midway: () => Promise<unknown>) {
@@ -16,6 +32,7 @@ export async function moveSlotOf(key: string, primaries: PrivateServer[], midway
   const keys = await command(from, 'CLUSTER', 'GETKEYSINSLOT', slot, 1000)
   if (keys.length > 0) await command(from, 'MIGRATE', to.host, to.port, '', 0, 5000, 'KEYS', ...keys)
   await midway()
+  await agreeOnEpochs(primaries)
   for (const server of [to, from, other]) await command(server, 'CLUSTER', 'SETSLOT', slot, 'NODE', toId)
 }
 

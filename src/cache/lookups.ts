@@ -51,16 +51,20 @@ export class Lookups<Id, V> {
   private send(gets: Get<Id, V>[]): Promise<void> {
     const { local, shared } = this.parts
     this.unsent = new Map()
+    const { misses } = this
+    const asked = misses.mayTakeEarly ? gets.filter((get) => !misses.takeEarly(get)) : gets
+    // A copy made before the subscription is up would be thrown away as it starts.
+    const isEarly = local && shared.subscription.isStarting
+    const answered = isEarly ? shared.subscription.started().then(() => this.split(asked)) : this.split(asked)
+
+    // After the write, while Redis works. No get can have settled yet.
     const deadline = new Deadline(this.waits, gets)
     for (const first of gets) for (let get: Get<Id, V> | undefined = first; get; get = get.next) get.waitUntil(deadline)
-    // A copy made before the subscription is up would be thrown away as it starts.
-    if (local && shared.subscription.isStarting) return shared.subscription.started().then(() => this.split(gets))
-    return this.split(gets)
+    if (asked.length < gets.length) deadline.hold()
+    return answered
   }
 
-  private split(all: Get<Id, V>[]): Promise<void> {
-    const { misses } = this
-    const gets = misses.mayTakeEarly ? all.filter((get) => !misses.takeEarly(get)) : all
+  private split(gets: Get<Id, V>[]): Promise<void> {
     if (gets.length === 0) return Promise.resolve()
     const replies = Math.round(gets.length / this.perReply)
     if (replies <= 1) return this.look(gets)

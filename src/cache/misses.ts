@@ -62,7 +62,6 @@ export class Misses<Id, V> {
       if (isHit || status === 'error') this.run = 0
       for (const _ of group) isHit ? noteHit(this.parts, key, 'redis') : this.count(key)
     }
-    first.deadline?.hold()
     for (const get of group) this.flights.join(key, get, 0, onRead)
   }
 

@@ -124,6 +124,56 @@ test('set overtakes a load in flight', async () => {
   assert.deepEqual([await a.get(1), await b.get(1)], ['written', 'written'])
 })
 
+/** A cache whose `set` of id 1 has its lock in Redis, and has yet to hear so, and a get that began meanwhile. */
+async function getDuringSet(t, load, meanwhile = () => {}) {
+  const proxy = await startProxy(rig.server)
+  t.after(() => proxy.stop())
+  const cache = rig.cache({ load }, { port: proxy.port })
+  await cache.set(1, 'earlier')
+  proxy.replies.hold()
+  void cache.set(1, 'written')
+  await eventually(() => proxy.replies.pending.includes('acquired'))
+  await meanwhile()
+  const getting = cache.get(1)
+  await eventually(() => cache.stats().misses === 1)
+  return { cache, getting, release: () => proxy.replies.release() }
+}
+
+test("a get during its own process's set is given that value, and asks Redis nothing", async (t) => {
+  const { getting, release } = await getDuringSet(t, () => assert.fail())
+  const before = await rig.calls('mget')
+  assert.match(await rig.admin.get('bw:item:1'), /^\0bw1-h/, 'no waiter has marked the lock')
+  release()
+  assert.equal(await getting, 'written')
+  assert.equal(await rig.calls('mget'), before)
+})
+
+test('a get that began after an invalidation elsewhere is not given the value of a set before it', async (t) => {
+  const elsewhere = rig.cache({})
+  const { getting, release } = await getDuringSet(
+    t,
+    () => 'newer',
+    () => elsewhere.invalidate(1),
+  )
+  release()
+  assert.equal(await getting, 'newer')
+})
+
+test('a get that waits for a set is loaded if an invalidation here overtakes that set', async (t) => {
+  const { cache, getting, release } = await getDuringSet(t, () => 'newer')
+  const invalidating = cache.invalidate(1)
+  release()
+  assert.deepEqual([await getting, await invalidating], ['newer', undefined])
+})
+
+test('sets that keep overtaking each other starve no get', async (t) => {
+  const { cache, getting, release } = await getDuringSet(t, () => assert.fail())
+  const overtaking = cache.set(1, 'later')
+  assert.equal(await getting, 'later')
+  release()
+  await overtaking
+})
+
 test('of the writes of one tick, the last wins', async () => {
   const cache = rig.cache({ load: () => 'loaded' })
   await Promise.all([cache.set(1, 'a'), cache.set(1, 'b'), cache.set(2, 'a'), cache.invalidate(2), cache.set(3, null)])

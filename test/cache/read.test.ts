@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
-import { Cluster } from 'ioredis'
+import { Cluster, Redis } from 'ioredis'
 import { createClient } from 'redis'
 import { createBreakwater } from '../../src'
 import { range, record, useBreakwaters } from '../support/breakwaters'
@@ -84,7 +84,28 @@ test('the reads, fills and invalidations of one tick travel together', async () 
   await Promise.all(range(30).map((id) => cache.get(id)))
   await Promise.all(range(30).map((id) => cache.invalidate(id)))
   // Two reads, a lock, a fill and an invalidation, and room for the statistics of a slow run.
-  assert.ok((await rig.calls('mget', 'evalsha')) <= 8)
+  // The lock and the fill each send an MGET of their own.
+  assert.ok((await rig.calls('mget', 'evalsha')) <= 10)
+})
+
+test('gets from separate callbacks travel together', async () => {
+  const cache = rig.cache({ load: (id) => id })
+  await cache.getMany(range(20))
+  const before = await rig.calls('mget')
+  const gets = range(20).map((id) => new Promise((resolve) => setImmediate(() => resolve(cache.get(id)))))
+  assert.deepEqual(await Promise.all(gets), range(20))
+  assert.ok((await rig.calls('mget')) - before <= 2)
+})
+
+test("a lone caller's get does not wait for the end of the event loop's turn", async (t) => {
+  const redis = new Redis(rig.server.port)
+  const cache = rig.cache({ load: (id) => id }, { redis })
+  await cache.get(1)
+  await cache.get(1)
+  const mget = t.mock.method(redis, 'mget')
+  const sentByThen = new Promise((resolve) => setImmediate(() => resolve(mget.mock.callCount())))
+  await cache.get(1)
+  assert.equal(await sentByThen, 1)
 })
 
 test('ten thousand keys can be read and invalidated in one call', async () => {
@@ -151,30 +172,32 @@ test('node-redis serves the same entries', async (t) => {
   assert.equal(await cache.get(1), 'loaded')
 })
 
-test('on a Cluster, keys are read, invalidated and cleared on every node', async (t) => {
-  const cluster = await startCluster()
-  const redis = new Cluster(cluster.nodes, { keyPrefix: 'app:' })
-  const breakwater = createBreakwater({ redis, redisTimeout: '10s' })
-  t.after(() =>
-    breakwater
-      .close()
-      .then(() => redis.disconnect(), undefined)
-      .then(cluster.stop),
-  )
-  const cache = breakwater.cache({ name: 'item', ttl: '1m', loadMany: (ids) => new Map(ids.map((id) => [id, id])) })
-  const counts = () =>
-    Promise.all(cluster.primaries.map(async (node) => (await command(node, 'KEYS', '*item:*')).length))
+const prefixed = [{ keyPrefix: 'app:' }, { redisOptions: { keyPrefix: 'app:' } }]
+for (const options of prefixed)
+  test(`on a Cluster with ${Object.keys(options)}, keys are read, invalidated and cleared on every node`, async (t) => {
+    const cluster = await startCluster()
+    const redis = new Cluster(cluster.nodes, options)
+    const breakwater = createBreakwater({ redis, redisTimeout: '10s' })
+    t.after(() =>
+      breakwater
+        .close()
+        .then(() => redis.disconnect(), undefined)
+        .then(cluster.stop),
+    )
+    const cache = breakwater.cache({ name: 'item', ttl: '1m', loadMany: (ids) => new Map(ids.map((id) => [id, id])) })
+    const counts = () =>
+      Promise.all(cluster.primaries.map(async (node) => (await command(node, 'KEYS', '*item:*')).length))
 
-  assert.deepEqual(await cache.getMany(range(100)), range(100))
-  assert.deepEqual(await cache.getMany(range(100)), range(100))
-  assert.equal(cache.stats().loads, 1)
-  await cache.invalidateMany(range(50))
-  const left = await counts()
-  assert.ok(left.every((count) => count > 0))
-  assert.equal(left[0] + left[1] + left[2], 50)
-  await cache.clear()
-  assert.deepEqual(await counts(), [0, 0, 0])
-})
+    assert.deepEqual(await cache.getMany(range(100)), range(100))
+    assert.deepEqual(await cache.getMany(range(100)), range(100))
+    assert.deepEqual([cache.stats().loads, cache.stats().misses], [1, 100])
+    await cache.invalidateMany(range(50))
+    const left = await counts()
+    assert.ok(left.every((count) => count > 0))
+    assert.equal(left[0] + left[1] + left[2], 50)
+    await cache.clear()
+    assert.deepEqual(await counts(), [0, 0, 0])
+  })
 
 test('gets of a large hot value share one read', async () => {
   const cache = rig.cache({ load: (id) => `${id}`.repeat(200_000) })

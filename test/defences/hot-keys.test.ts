@@ -45,6 +45,21 @@ test('an id that cannot be stored is left out, and the others are ranked', async
   assert.deepEqual(idsOf(await cache.hotKeys()), [{ sku: 'b' }])
 })
 
+test('ids that are too many for one second reach the ranking in the next, the hottest first', async () => {
+  await rig.cache({ load }).getMany([...range(300), 299])
+  const seen = new Set()
+  await eventually(async () => {
+    const ranked = await rig.admin.zcard(RANKING)
+    seen.add(ranked)
+    if (ranked > 0) assert.ok(await rig.admin.zscore(RANKING, '299'))
+    assert.equal(ranked, 301)
+  })
+  assert.ok(
+    [...seen].every((ranked) => [0, 201, 301].includes(ranked)),
+    `${[...seen]}`,
+  )
+})
+
 test('closing flushes the last counts', async () => {
   const breakwater = rig.open()
   await breakwater.cache({ name: 'item', ttl: '1m', load }).get(1)

@@ -79,6 +79,16 @@ describe('Sentinel and Cluster', { concurrency: 3 }, () => {
       assert.equal(await hit(idsOn(0)[0]), 1)
     })
 
+    test(`${library}: a key whose slot is moving, or has moved, is still a hit`, async (t) => {
+      const { nodes, primaries } = await clusterFor(t)
+      const { cache } = await connectMember(t, { nodes }, { library, redisTimeout: '10s' })
+      const readAll = async () => assert.deepEqual(await cache.getMany(range(20)), Array(20).fill(1))
+      await readAll()
+      await moveSlotOf('bw:row:1', primaries, readAll)
+      await readAll()
+      assert.deepEqual([cache.stats().misses, cache.stats().redisHits], [20, 40])
+    })
+
     test(`${library}: a lock moves with its slot under load, and an invalidation still revokes it`, async (t) => {
       const { nodes, primaries } = await clusterFor(t)
       // A slow first connection to a node would count as an outage, and the held loads would begin with no lock.

@@ -64,7 +64,7 @@ const limit: Contender = {
   ...plain,
   name: 'MGET limit',
   gathers: 32,
-  runs: ({ alone, kind, link }) => !alone && kind === 'hit' && link !== 'cluster',
+  runs: ({ kind, link }) => kind === 'hit' && link !== 'cluster',
   async open(setup) {
     const { redis, keyOf, client } = await byHand(setup)
     const getMany = async (ids: string[]) => (await redis.mget(ids.map(keyOf))).map((row) => JSON.parse(row ?? 'null'))

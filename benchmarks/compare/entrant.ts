@@ -1,9 +1,11 @@
 import type { Contender } from './contender'
 import { loadHttp } from './http-load'
 import { Worker } from './processes'
-import type { Round } from './results'
+import { median, type Round } from './results'
 import { sum, type Target } from './servers'
 import type { Workload } from './workloads'
+
+const TRIAL_TURNS = 5
 
 /** One contender on one workload. */
 export class Entrant {
@@ -30,20 +32,24 @@ export class Entrant {
     await this.workers[0].ask('chores', this.variant)
   }
 
-  /** Warms each variant up, and keeps the one with the best of two short turns. */
+  /** Warms each variant up, and keeps the one that does best over a few short turns. */
   async chooseVariant(seconds: number): Promise<void> {
     if (this.workload.kind === 'start') return
     if (this.workers.some(({ isWarm }) => !isWarm))
       for (const variant of this.variants) await this.run(variant, seconds * 2)
     for (const worker of this.workers) worker.isWarm = true
-    let best = 0
-    for (const variant of [...this.variants, ...this.variants.toReversed()]) {
-      const ran = await this.run(variant, seconds / 3)
-      await this.all((worker) => worker.ask('chores', variant))
-      if (ran.calls / ran.seconds <= best) continue
-      best = ran.calls / ran.seconds
-      this.variant = variant
+    // A turn for each that does not count: code that was compiled for the last workload is slow on this one at first.
+    for (const variant of this.variants) await this.run(variant, seconds / 2)
+    const rates = new Map(this.variants.map((variant) => [variant, [] as number[]]))
+    for (let turn = 0; turn < TRIAL_TURNS && rates.size > 1; turn++) {
+      for (const [variant, own] of rates) {
+        const ran = await this.run(variant, seconds / 4)
+        own.push(ran.calls / ran.seconds)
+      }
     }
+    for (const variant of this.variants) await this.all((worker) => worker.ask('chores', variant))
+    const [fastest] = [...rates].sort(([, a], [, b]) => median(b) - median(a))
+    this.variant = fastest[0]
   }
 
   async round(seconds: number): Promise<Round> {

@@ -7,7 +7,7 @@ import { chart } from './chart'
 import type { Contender } from './contender'
 import { contenderNamed, contenders } from './contenders'
 import { Entrant } from './entrant'
-import { measure, type Plan } from './measure'
+import { measure, type Plan, profile } from './measure'
 import { BENCHMARKS, Pool, prepare, ROOT } from './processes'
 import { emptyResults, type Results, readResults, saveResults } from './results'
 import { startServers } from './servers'
@@ -20,6 +20,7 @@ interface Flags extends Plan {
   traces?: string
   results?: string
   fresh?: boolean
+  profile?: boolean
   build: boolean
   list?: boolean
   docs?: boolean
@@ -42,22 +43,22 @@ const command = new Command('npm run bench --')
   .option('--contenders <names>', 'with commas between', (text) =>
     text.split(',').map((name) => contenderNamed(name.trim())),
   )
-  .option('--rounds <n>', 'rounds for each contender', numberUpTo(1000, Math.floor), 5)
-  .option('--seconds <s>', 'the length of a round', numberUpTo(60), 0.4)
+  .option('--rounds <n>', 'rounds for each contender', numberUpTo(1000, Math.floor), 13)
+  .option('--seconds <s>', 'the length of a round', numberUpTo(60), 0.3)
   .option('--traces <folder>', 'also replay its .txt and .txt.gz files, which hold one key on each line')
   .option('--results <file>', 'where figures are saved and merged (default: benchmarks/results.json)')
   .option('--fresh', 'drop the saved figures first')
-  .option('--profile <file>', 'write a .cpuprofile of one contender on one workload, and save no figures')
+  .option('--profile', "instead of comparing, split each contender's CPU time into parts with Linux's perf")
   .option('--no-build', 'measure dist/ as it is')
   .option('--list', 'name the workloads and their contenders, and measure nothing')
   .option('--docs', 'write the chart and tables of docs/benchmarks.md from the saved figures, and measure nothing')
 
 async function run(lineUp: Map<Workload, Contender[]>, flags: Flags, file: string): Promise<Results> {
   const servers = await startServers()
-  const pool = new Pool()
+  const pool = new Pool(flags.profile === true)
   try {
     const empty = emptyResults(await servers.standalone.version())
-    const results = (!flags.fresh && !flags.profile && readResults(file)) || empty
+    const results = (!flags.fresh && readResults(file)) || empty
     if (results.machine !== empty.machine || results.packages !== empty.packages) {
       throw new Error(`${file} was measured on another machine or other versions; add --fresh or --results FILE`)
     }
@@ -65,7 +66,8 @@ async function run(lineUp: Map<Workload, Contender[]>, flags: Flags, file: strin
     const filled = new Set<Contender>()
     for (const [workload, entered] of lineUp) {
       const startedAt = performance.now()
-      const measured = await servers.over(workload.link, async (target) => {
+      const { name } = workload
+      await servers.over(workload.link, async (target) => {
         if (datasetOf(workload) !== dataset) {
           dataset = datasetOf(workload)
           filled.clear()
@@ -76,15 +78,15 @@ async function run(lineUp: Map<Workload, Contender[]>, flags: Flags, file: strin
         )
         await Promise.all(entrants.map((entrant) => entrant.begin(!filled.has(entrant.contender))))
         for (const contender of entered) filled.add(contender)
-        const measured = await measure(workload, entrants, target, flags, results.workloads[workload.name] ?? {})
+        if (flags.profile) results.profiles[name] = { ...results.profiles[name], ...(await profile(entrants, flags)) }
+        else results.workloads[name] = await measure(workload, entrants, target, flags, results.workloads[name] ?? {})
         await Promise.all(entrants.map((entrant) => entrant.end()))
-        return measured
       })
-      results.workloads[workload.name] = measured
-      if (!flags.profile) saveResults(file, results)
-      const show = workload.kind === 'start' ? tables.startup : tables.details
+      saveResults(file, results)
+      const show = flags.profile ? tables.profiles : workload.kind === 'start' ? tables.startup : tables.details
       const took = `${Math.round((performance.now() - startedAt) / 1000)} s`
-      console.log(`${show({ ...results, workloads: { [workload.name]: measured } })}\n(${took})\n`)
+      const own = { workloads: { [name]: results.workloads[name] }, profiles: { [name]: results.profiles[name] } }
+      console.log(`${show({ ...results, ...own })}\n(${took})\n`)
     }
     return results
   } finally {
@@ -106,7 +108,7 @@ async function main(): Promise<void> {
   const file = resolve(flags.results ?? join(BENCHMARKS, 'results.json'))
   if (flags.docs) return writeDocs(file)
   const lineUp = new Map<Workload, Contender[]>()
-  for (const workload of allWorkloads(flags.traces)) {
+  for (const workload of allWorkloads(flags.traces && resolve(flags.traces))) {
     const entered = [...new Set(flags.contenders ?? contenders)].filter((contender) => contender.runs(workload))
     if (entered.length > 0 && (flags.only?.test(workload.name) ?? true)) lineUp.set(workload, entered)
   }
@@ -115,8 +117,8 @@ async function main(): Promise<void> {
     for (const [{ name }, entered] of lineUp) console.log(`${name}\n  ${entered.map((each) => each.name).join(', ')}`)
     return
   }
-  if (flags.profile && [...lineUp.values()].flat().length > 1) {
-    throw new Error('--profile needs --only and --contenders to name one workload and one contender')
+  if (flags.profile && [...lineUp.keys()].some(({ kind, processes }) => kind === 'start' || processes > 1)) {
+    throw new Error('--profile follows one running process, so leave out start-up and four processes with --only')
   }
   prepare(flags)
   const results = await run(lineUp, flags, file)

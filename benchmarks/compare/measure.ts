@@ -1,19 +1,18 @@
 import { tagOf } from './contenders'
 import type { Entrant } from './entrant'
-import { type Cell, fastestLibrary, type Measured, typical } from './results'
+import { profiled } from './profile'
+import { type Cell, fastestLibrary, type Measured, type Profile, typical } from './results'
 import type { Target } from './servers'
 import type { Workload } from './workloads'
 
 export interface Plan {
   rounds: number
   seconds: number
-  /** Where to write a CPU profile of the only entrant's rounds. */
-  profile?: string
 }
 
 const PACED_SHARE = 0.8
 /** At the default length that is over a second, so that whatever a contender does once a second is in its tail. */
-const PACED_LENGTH = 3
+const PACED_LENGTH = 4
 
 /** Each round starts with a different entrant, so that none always follows the same one. */
 function* interleaved<T>(entrants: T[], rounds: number): Generator<T> {
@@ -32,20 +31,17 @@ export async function measure(workload: Workload, entrants: Entrant[], target: T
     measured[entrant.contender.name] = { variant: entrant.variant, seconds: plan.seconds, rounds: [], bytes }
   }
 
-  const [first] = entrants[0].workers
-  if (plan.profile) await first.ask('startProfile')
   for (const entrant of interleaved(entrants, plan.rounds))
     cellOf(entrant).rounds.push(await entrant.round(plan.seconds))
-  if (plan.profile) await first.ask('saveProfile', plan.profile)
 
   const rival = fastestLibrary(measured)
-  if (!workload.paced || !rival || plan.profile) return measured
+  if (!workload.paced || !rival) return measured
   // A partial run that leaves the rival out meets the rate that it met.
   const rate = measured[rival].paced?.rate ?? Math.round(PACED_SHARE * typical(measured[rival], 'perSecond'))
   const paced = entrants.filter(
     ({ contender }) => !contender.gathers && contender.runs({ ...workload, everyone: false }),
   )
-  for (const entrant of interleaved(paced, Math.ceil(plan.rounds / 2))) {
+  for (const entrant of interleaved(paced, Math.ceil(plan.rounds / PACED_LENGTH))) {
     const [worker] = entrant.workers
     const cell = cellOf(entrant)
     cell.paced ??= { rate, rounds: [] }
@@ -53,4 +49,15 @@ export async function measure(workload: Workload, entrants: Entrant[], target: T
     await worker.ask('chores', entrant.variant)
   }
   return measured
+}
+
+/** One long round for each entrant, under the profiler. */
+export async function profile(entrants: Entrant[], { rounds, seconds }: Plan) {
+  const profiles: Record<string, Profile> = {}
+  for (const entrant of entrants) {
+    await entrant.chooseVariant(seconds)
+    const { result, shares } = await profiled(entrant.workers[0].pid, () => entrant.round(rounds * seconds))
+    profiles[entrant.contender.name] = { ...result, shares }
+  }
+  return profiles
 }

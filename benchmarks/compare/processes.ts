@@ -1,5 +1,5 @@
 import { type ChildProcess, execFileSync, fork } from 'node:child_process'
-import { join } from 'node:path'
+import { dirname, join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { buildSync } from 'esbuild'
 import type { Commands } from './worker'
@@ -23,9 +23,20 @@ export class Worker {
   isWarm = false
   private readonly child: ChildProcess
 
-  constructor(private readonly contender: string) {
+  constructor(
+    private readonly contender: string,
+    isProfiled = false,
+  ) {
     const env = { ...process.env, BREAKWATER_BUILD: pathToFileURL(join(ROOT, 'dist', 'index.js')).href }
-    this.child = fork(BUNDLE, [contender], { env, execArgv: [] })
+    this.child = fork(BUNDLE, [contender], {
+      env,
+      cwd: dirname(BUNDLE),
+      execArgv: isProfiled ? ['--perf-basic-prof'] : [],
+    })
+  }
+
+  get pid(): number {
+    return Number(this.child.pid)
   }
 
   ask<Name extends keyof Commands>(name: Name, ...args: Parameters<Commands[Name]>) {
@@ -49,10 +60,12 @@ export class Worker {
 export class Pool {
   private readonly workers = new Map<string, Worker[]>()
 
+  constructor(private readonly isProfiled: boolean) {}
+
   take(contender: string, count: number): Worker[] {
     const workers = this.workers.get(contender) ?? []
     this.workers.set(contender, workers)
-    while (workers.length < count) workers.push(new Worker(contender))
+    while (workers.length < count) workers.push(new Worker(contender, this.isProfiled))
     return workers.slice(0, count)
   }
 

@@ -4,6 +4,7 @@ import { join } from 'node:path'
 import { libraries } from './libraries'
 import type { Latency } from './loops'
 import { BENCHMARKS } from './processes'
+import type { Shares } from './profile'
 
 /** Costs are for one get, or one call of whatever the workload does. */
 export interface Round {
@@ -22,6 +23,10 @@ export interface Cell {
   bytes?: { stored: number; memory: number }
 }
 
+export interface Profile extends Round {
+  shares: Shares
+}
+
 /** By contender. */
 export type Measured = Record<string, Cell>
 
@@ -29,6 +34,8 @@ export interface Results {
   machine: string
   packages: string
   workloads: Record<string, Measured>
+  /** By workload, and then by contender. */
+  profiles: Record<string, Record<string, Profile>>
 }
 
 export function median(values: number[]): number {
@@ -41,10 +48,11 @@ export const typical = (cell: Cell, figure: keyof Round) => median(cell.rounds.m
 export const typicalLatency = ({ paced }: Cell, figure: keyof Latency) =>
   median(paced?.rounds.map((round) => round[figure]) ?? [])
 
-/** Half the range of the rounds' throughput, as a share of the median. */
+/** Half the range of the middle half of the rounds' throughput, as a share of the median. */
 export function spread(cell: Cell): number {
-  const rates = cell.rounds.map(({ perSecond }) => perSecond)
-  return (Math.max(...rates) - Math.min(...rates)) / 2 / median(rates)
+  const rates = cell.rounds.map(({ perSecond }) => perSecond).sort((a, b) => a - b)
+  const quarter = rates.length >> 2
+  return (rates[rates.length - 1 - quarter] - rates[quarter]) / 2 / median(rates)
 }
 
 export function fastestLibrary(measured: Measured): string | undefined {
@@ -61,6 +69,7 @@ export function emptyResults(server: string): Results {
       .map((entry) => entry.join(' '))
       .join(', '),
     workloads: {},
+    profiles: {},
   }
 }
 

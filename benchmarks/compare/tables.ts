@@ -1,4 +1,5 @@
 import { contenders, OURS } from './contenders'
+import { PARTS } from './profile'
 import { type Cell, fastestLibrary, type Measured, type Results, spread, typical, typicalLatency } from './results'
 import { outcomeOf, verdicts } from './targets'
 
@@ -62,6 +63,17 @@ export const tables = {
       return [[workload, `${times.toFixed(2)}×`, ...names.map((name) => rateText(measured[name]))]]
     })
     return table(['Workload', 'Against the fastest library', ...names], rows)
+  },
+
+  profiles({ profiles }) {
+    const rows = Object.entries(profiles).flatMap(([workload, byContender]) =>
+      Object.entries(byContender).map(([name, { shares, clientMicros, redisMicros, perSecond }]) => {
+        const waiting = Math.max(0, 1e6 / perSecond - clientMicros)
+        const micros = [...PARTS.map((part) => shares[part] * clientMicros), clientMicros, waiting, redisMicros]
+        return [workload, name, ...micros.map((each) => each.toFixed(clientMicros < 1 ? 3 : 2))]
+      }),
+    )
+    return table(['Workload', 'Contender', ...PARTS, 'All CPU', 'Idle', 'In Redis'], rows)
   },
 
   latency: (results) =>

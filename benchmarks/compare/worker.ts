@@ -1,9 +1,7 @@
 // One contender's process. It stays alive from one workload to the next, and does what its parent asks.
 import assert from 'node:assert/strict'
 import { once } from 'node:events'
-import { writeFileSync } from 'node:fs'
 import { createServer, type Server } from 'node:http'
-import { Session } from 'node:inspector/promises'
 import type { AddressInfo } from 'node:net'
 import { chunks } from '../../src/scripts/runner'
 import { callsOf, idsOf } from './calls'
@@ -14,7 +12,6 @@ import { rowsFor } from './rows'
 import type { Workload } from './workloads'
 
 const contender = contenderNamed(process.argv[2])
-const inspector = new Session()
 const clients = new Map<string, { client: Client; server?: Server }>()
 let job: { workload: Workload; port: number; rows: ReturnType<typeof rowsFor> } & ReturnType<typeof idsOf>
 let loads = 0
@@ -107,17 +104,6 @@ const commands = {
   async cpuMicros() {
     const { user, system } = process.cpuUsage()
     return user + system
-  },
-
-  async startProfile() {
-    inspector.connect()
-    await inspector.post('Profiler.enable')
-    await inspector.post('Profiler.setSamplingInterval', { interval: 200 })
-    await inspector.post('Profiler.start')
-  },
-
-  async saveProfile(file: string) {
-    writeFileSync(file, JSON.stringify((await inspector.post('Profiler.stop')).profile))
   },
 
   async end() {

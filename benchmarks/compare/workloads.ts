@@ -26,7 +26,7 @@ export interface Workload {
   sized?: boolean
   /** Also run the typed functions, node-redis and every baseline. */
   everyone?: boolean
-  /** Only redis-breakwater runs it. */
+  /** Only redis-breakwater and the MGET limit run it. */
   alone?: boolean
 }
 

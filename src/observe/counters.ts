@@ -4,7 +4,7 @@ export class Counters {
   /** Gets answered by the local tier, and by a fresh entry in Redis. Null markers count. */
   localHits = 0
   redisHits = 0
-  /** Gets that had to wait for a load, here or elsewhere. */
+  /** Gets that had to wait for a load or a `set`, here or elsewhere. */
   misses = 0
   /** Gets answered `null` by `validate` or by the Bloom filter. */
   filtered = 0

@@ -2,7 +2,7 @@
 --
 -- KEYS     1 to 1,000 entries
 -- ARGV[1]  channel (optional): told of every key, present or not, since a process may still hold a copy
--- ARGV[2]  "count" (optional): answer once for the whole call, which is several times cheaper
+-- ARGV[2]  "count" (optional): answer once for the whole call, which halves the cost of a batch
 -- Returns  two items for each key:
 --          removed, ""
 --          absent, ""

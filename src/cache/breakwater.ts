@@ -124,7 +124,13 @@ export class Breakwater {
 
   /** Aborts loads, frees their locks, and makes a last attempt at pending invalidations. The client stays open. */
   close(): Promise<CloseReport> {
-    this.#closed ??= this.#close()
+    if (this.#closed) return this.#closed
+    // Set before closing begins, since a listener that hears of an aborted load may call this again.
+    let finish: (report: Promise<CloseReport>) => void = ignore
+    this.#closed = new Promise((resolve) => {
+      finish = resolve
+    })
+    finish(this.#close())
     return this.#closed
   }
 

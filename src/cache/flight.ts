@@ -9,7 +9,7 @@ import { type Waiter, Waiters } from './waiters'
 
 const POLL_MS = { subscribed: 1000, unsubscribed: 50 }
 
-export type OnRead = (status: (Read | Failed)['status']) => void
+export type OnRead = (found: 'value' | 'nothing' | 'fault') => void
 
 /**
  * This process's one attempt to get a fresh value for one key: ask for the lock, then answer, wait or load, and go
@@ -21,6 +21,7 @@ export class Flight<Id, V> {
   isEmpty = false
   readonly waiters: Waiters<Id, V>
   private load: Load<Id, V> | undefined
+  /** The origin holds a place for it, until its first answer from Redis. */
   private isExpected = true
   private wasWoken = false
   private poll: NodeJS.Timeout | undefined
@@ -31,7 +32,7 @@ export class Flight<Id, V> {
     readonly key: string,
     first: Waiter<Id, V>,
     private readonly aheadMs: number,
-    private readonly onFirstRead: OnRead | undefined,
+    private onFirstRead: OnRead | undefined,
   ) {
     this.waiters = new Waiters(first)
   }
@@ -75,9 +76,14 @@ export class Flight<Id, V> {
     this.isExpected = false
   }
 
+  private noteRead(found: Parameters<OnRead>[0]): void {
+    this.onFirstRead?.(found)
+    this.onFirstRead = undefined
+  }
+
   private act(read: Read<Value> | Failed): void {
     const { flights, key, waiters } = this
-    if (this.isExpected) this.onFirstRead?.(read.status)
+    if (read.status !== 'hit' && read.status !== 'null') this.noteRead(read.status === 'error' ? 'fault' : 'nothing')
     this.arrive()
     this.isEmpty = (read.status === 'acquired' || read.status === 'wait') && !this.wasWoken && !waiters.sawValue
     switch (read.status) {
@@ -107,10 +113,11 @@ export class Flight<Id, V> {
   private answer(stored: Value | null): void {
     const { flights, key } = this
     // The client may have sent the call again to a new primary, which may have missed an invalidation.
-    if (!flights.unconfirmed(key)) {
-      this.mustReplace = !flights.isReadable(key, stored)
-      if (!this.mustReplace) this.waiters.answer(stored, false)
-    }
+    const isInDoubt = flights.unconfirmed(key) !== undefined
+    this.mustReplace = !isInDoubt && !flights.isReadable(key, stored)
+    const isUsable = !isInDoubt && !this.mustReplace
+    this.noteRead(isUsable ? 'value' : 'fault')
+    if (isUsable) this.waiters.answer(stored, false)
     this.ask()
   }
 

@@ -14,11 +14,11 @@ export class Deadline {
 
   constructor(
     readonly timeouts: Timeouts,
-    firsts: { group(): { timeOut(deadline: Deadline): void }[] }[],
+    gets: () => { timeOut(deadline: Deadline): void }[],
     readonly startedAt = performance.now(),
   ) {
     this.timeout = timeouts.add(() => {
-      for (const first of firsts) for (const get of first.group()) get.timeOut(this)
+      for (const get of gets()) get.timeOut(this)
     }, startedAt)
   }
 
@@ -109,7 +109,7 @@ export class Get<Id, V> implements Waiter<Id, V> {
     this.sawValue = true
     if (stale === null || this.isSettled) return
     this.stale = stale
-    this.waitUntil(new Deadline(timeouts, [this], this.deadline?.startedAt))
+    this.waitUntil(new Deadline(timeouts, () => [this], this.deadline?.startedAt))
   }
 
   answer(stored: Stored): void {

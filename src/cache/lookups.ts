@@ -58,7 +58,7 @@ export class Lookups<Id, V> {
     const answered = isEarly ? shared.subscription.started().then(() => this.split(asked)) : this.split(asked)
 
     // After the write, while Redis works. No get can have settled yet.
-    const deadline = new Deadline(this.waits, gets)
+    const deadline = new Deadline(this.waits, () => gets.flatMap((first) => first.group()))
     for (const first of gets) for (let get: Get<Id, V> | undefined = first; get; get = get.next) get.waitUntil(deadline)
     if (asked.length < gets.length) deadline.hold()
     return answered

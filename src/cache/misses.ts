@@ -57,10 +57,9 @@ export class Misses<Id, V> {
   private lockUnseen(first: Get<Id, V>): void {
     const { key } = first
     const group = first.group()
-    const onRead: OnRead = (status) => {
-      const isHit = status === 'hit' || status === 'null'
-      if (isHit || status === 'error') this.run = 0
-      for (const _ of group) isHit ? noteHit(this.parts, key, 'redis') : this.count(key)
+    const onRead: OnRead = (found) => {
+      if (found !== 'nothing') this.run = 0
+      for (const _ of group) found === 'value' ? noteHit(this.parts, key, 'redis') : this.count(key)
     }
     for (const get of group) this.flights.join(key, get, 0, onRead)
   }

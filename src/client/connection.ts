@@ -32,7 +32,7 @@ export interface Connection {
   ): Promise<unknown>
   /** In Cluster the keys share a slot. It keeps its place among the script calls for those keys. */
   mget(keys: string[], binary: boolean): Promise<(Value | null)[]>
-  /** The same for keys that share only a node. It may overtake a script call. */
+  /** The same for keys that share only a node. It never overtakes an earlier call, but may fall behind a later one. */
   read(keys: string[], binary: boolean): Promise<(Value | null)[]>
   /** Commands that `send` issues leave in one write for each node. */
   together<T>(send: () => T): T

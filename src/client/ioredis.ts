@@ -20,7 +20,7 @@ interface Node extends Commands {
 
 interface Cluster extends Commands {
   isCluster: true
-  options: { keyPrefix?: string; scaleReads?: unknown }
+  options: { keyPrefix?: string; scaleReads?: unknown; enableAutoPipelining?: boolean }
   slots: (string[] | undefined)[]
   nodes(role: 'master'): Node[]
   refreshSlotsCache(done: (error?: Error | null) => void): void
@@ -89,7 +89,9 @@ export function overIoredis(redis: Ioredis): Connection {
   const shardOf = (key: string) => (redis.isCluster ? (redis.slots[slotOf(keyPrefix + key)]?.[0] ?? '') : '')
 
   function directGet(shard: string, binary: boolean): DirectGet | undefined {
-    const node = redis.status === 'ready' ? nodes().find((each) => addressOf(each) === shard) : undefined
+    // An earlier write may still be in an automatic pipeline, where a direct read would overtake it.
+    const isDirect = redis.isCluster && redis.status === 'ready' && !redis.options.enableAutoPipelining
+    const node = isDirect ? nodes().find((each) => addressOf(each) === shard) : undefined
     // A node adds a prefix only if it was given among `redisOptions`.
     const nodePrefix = String(node?.options.keyPrefix ?? '')
     if (node?.status !== 'ready' || (nodePrefix && nodePrefix !== keyPrefix)) return undefined

@@ -56,14 +56,19 @@ export function overNodeRedis(redis: NodeRedis): Connection {
     return (key) => client.sendCommand(['get', keyPrefix + key], binary ? AS_BUFFERS : AS_TEXT) as Promise<Value | null>
   }
 
+  /** The cluster routes a call over several microtasks, and a read must not overtake a write that came before it. */
+  async function readAfterRouting(keys: string[], binary: boolean) {
+    await Promise.resolve()
+    await new Promise((resolve) => process.nextTick(resolve))
+    return readShard({ mget, keyPrefix }, directGet(masterOf(keys[0])?.client, binary), keys, binary)
+  }
+
   return {
     keyPrefix,
     isCluster,
     evaluate: (command, script, keys, args, binary) => send([command, script, String(keys.length)], keys, args, binary),
     mget,
-    read: isCluster
-      ? (keys, binary) => readShard({ mget, keyPrefix }, directGet(masterOf(keys[0])?.client, binary), keys, binary)
-      : mget,
+    read: isCluster ? readAfterRouting : mget,
     // node-redis gathers a tick's commands into one write by itself.
     together: (issue) => issue(),
     // By itself it finds new shards only when it is redirected, which a dead node never does. The node that it asks

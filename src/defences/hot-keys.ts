@@ -49,7 +49,8 @@ export class HotKeys<Id> {
   tick(): Promise<void> {
     this.tally()
     this.weight = Math.max(1, Math.floor(this.gets / BUSY_SAMPLES))
-    this.gets = this.counted = this.skip = 0
+    this.gets = this.counted = 0
+    this.drawGap()
     const hottest = this.hottest(IDS_A_SECOND)
     for (const [key] of hottest) this.table.delete(key)
     return this.send(hottest)
@@ -83,7 +84,11 @@ export class HotKeys<Id> {
   private sample(key: string, id: Id): void {
     this.sampledIds.push(id)
     if (this.keys.push(key) === TALLY_EVERY) this.tally()
-    // A random gap, because a fixed one would fall in step with callers that read keys in a cycle.
+    this.drawGap()
+  }
+
+  /** At random, because a fixed gap would fall in step with callers that read keys in a cycle. */
+  private drawGap(): void {
     this.skip = this.weight === 1 ? 0 : Math.floor(Math.random() * (2 * this.weight - 1))
   }
 

@@ -86,12 +86,12 @@ export class Origin<J extends Job> {
     return this.line.length
   }
 
-  /** A key that asks for its lock now has no wait ahead of it. */
+  /** A key that asks for its lock now will be answered without a wait. */
   get isClear(): boolean {
-    return this.expected + this.queued + this.line.length < MAX_GROUP
+    return this.expected + this.queued + this.line.length < MAX_GROUP && !this.options.closing.aborted
   }
 
-  /** Await it before asking for a lock, and call `arrive` with the answer, whatever that is. */
+  /** Call it before asking for a lock, wait if it gives a promise, and call `arrive` with the answer, whatever that is. */
   reserve(isBackground: boolean, isGroupable: boolean): Promise<void> | undefined {
     const ahead = this.expected + this.live.length + this.line.length
     const mustWait = !isBackground && (ahead >= MAX_LOCKED || this.line.length > 0)

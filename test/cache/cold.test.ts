@@ -29,6 +29,22 @@ test('a run of misses skips the first look, and a hit ends the run and is counte
   assert.equal(await looksFor(cache, 'newer'), 1)
 })
 
+test('in a run of misses, an entry that cannot be decoded is a miss', async () => {
+  const cache = rig.cache({ load })
+  await rig.admin.set('bw:item:damaged', '{')
+  await cache.getMany(run)
+  assert.equal(await cache.get('damaged'), 'row damaged')
+  assert.deepEqual([cache.stats().hits, cache.stats().misses], [0, 41])
+})
+
+test('in a run of misses, a hit that began just before closing is still answered', async () => {
+  const breakwater = rig.open()
+  const cache = breakwater.cache({ name: 'item', ttl: '1m', load })
+  await cache.getMany(run)
+  const [row] = await Promise.all([cache.get(run[0]), breakwater.close()])
+  assert.equal(row, load(run[0]))
+})
+
 test('in a run of misses, the gets of one key in two processes still share one load', async () => {
   const held = gate()
   const caches = [rig.cache({ load }), rig.cache({ load })]

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { BreakwaterError } from '../../src'
+import { Get } from '../../src/cache/get'
 import { range, record, useBreakwaters } from '../support/breakwaters'
 import { startProxy } from '../support/proxy'
 import { eventually, gate } from '../support/wait'
@@ -162,4 +163,30 @@ test('close aborts loads, frees their locks, and settles every get', async () =>
   )
   assert.deepEqual(await rig.admin.keys('bw:item:*'), [])
   await assert.rejects(cache.get(1), { code: 'CLOSED' })
+})
+
+test('when the wait of a crowd that holds a stale value ends, each get is told once', async (t) => {
+  const held = gate()
+  const cache = rig.cache({ ttl: 1, nullTtl: 1, staleIfError: '1m', waitTimeout: 500, load: () => held.pass() })
+  await cache.set(1, 'stale')
+  await eventually(async () => (await rig.admin.pttl('bw:item:1')) < 59_990)
+  const timeOut = t.mock.method(Get.prototype, 'timeOut')
+  assert.deepEqual(await cache.getMany(Array(100).fill(1)), Array(100).fill('stale'))
+  assert.equal(timeOut.mock.callCount(), 100)
+})
+
+test('a listener may call close while the breakwater is closing', async () => {
+  const held = gate()
+  const breakwater = rig.open()
+  const cache = breakwater.cache({ name: 'item', ttl: '1m', load: () => held.pass() })
+  let again
+  cache.on('load', () => {
+    again = breakwater.close()
+  })
+  const getting = assert.rejects(cache.get(1), { code: 'CLOSED' })
+  await held.reached
+  const closing = breakwater.close()
+  await getting
+  assert.equal(again, closing)
+  await closing
 })

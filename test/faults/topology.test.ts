@@ -79,6 +79,17 @@ describe('Sentinel and Cluster', { concurrency: 3 }, () => {
       assert.equal(await hit(idsOn(0)[0]), 1)
     })
 
+    test(`${library}: a get does not overtake an invalidation that was called before it`, async (t) => {
+      const { nodes } = await clusterFor(t)
+      const { cache, db, hit } = await connectMember(t, { nodes }, { library, redisTimeout: '10s' })
+      for (const id of range(10)) {
+        await hit(id)
+        await cache.invalidate(`{bw:row:${id}} loads the script on its node`)
+        db.write(id)
+        assert.deepEqual(await Promise.all([cache.invalidate(id), cache.get(id)]), [undefined, 2])
+      }
+    })
+
     test(`${library}: a key whose slot is moving, or has moved, is still a hit`, async (t) => {
       const { nodes, primaries } = await clusterFor(t)
       const { cache } = await connectMember(t, { nodes }, { library, redisTimeout: '10s' })

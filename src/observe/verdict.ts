@@ -54,7 +54,9 @@ function storm(now: Activity, before: Activity[]): [Kind, string] | undefined {
     return ['penetration', `${share(empty)} of ${loads} find no row.`]
   }
   // The lower quartile, so that a storm does not soon pass for the usual.
-  const usual = quantile(before.map(missRate), 0.25)
+  const seen = quantile(before.map(missRate), 0.25)
+  // A new cache's first second or two are part of its cold start.
+  const usual = before.length < RECENT_SECONDS && Number(seen) > ASSUMED_MISS_RATE ? undefined : seen
   const expected = usual ?? ASSUMED_MISS_RATE
   if (missRate(now) < expected + Math.min(expected, 0.2) && now.refusals < LEAST_MISSES) return undefined
   const against = usual === undefined ? '' : ` (usually ${share(usual)})`

@@ -36,6 +36,10 @@ test('misses on many rows are an avalanche, and still are when it has lasted as 
   for (const seconds of [3, 40]) assert.equal(judge(CALM, [seconds, traffic(10_000, 6000)]).kind, 'avalanche')
 })
 
+test('a cold start is not excused by its own first seconds', () => {
+  for (const seconds of [3, 4, 5]) assert.equal(judge([seconds, traffic(10_000, 8000)]).kind, 'avalanche')
+})
+
 test('an avalanche that has become the usual is still one while loads are refused', () => {
   assert.equal(judge([30, traffic(10_000, 6000, { refusals: 4000 })]).kind, 'avalanche')
 })

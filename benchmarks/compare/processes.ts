@@ -1,7 +1,9 @@
 import { type ChildProcess, execFileSync, fork } from 'node:child_process'
+import { rmSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { pathToFileURL } from 'node:url'
 import { buildSync } from 'esbuild'
+import { codeListOf } from './profile'
 import type { Commands } from './worker'
 
 export const BENCHMARKS = join(__dirname, '..')
@@ -25,7 +27,7 @@ export class Worker {
 
   constructor(
     private readonly contender: string,
-    isProfiled = false,
+    private readonly isProfiled = false,
   ) {
     const env = { ...process.env, BREAKWATER_BUILD: pathToFileURL(join(ROOT, 'dist', 'index.js')).href }
     this.child = fork(BUNDLE, [contender], {
@@ -54,6 +56,7 @@ export class Worker {
 
   stop(): void {
     this.child.kill()
+    if (this.isProfiled) rmSync(codeListOf(this.pid), { force: true })
   }
 }
 

@@ -13,6 +13,7 @@ export interface Plan {
 const PACED_SHARE = 0.8
 /** At the default length that is over a second, so that whatever a contender does once a second is in its tail. */
 const PACED_LENGTH = 4
+const PROFILED_ROUNDS = 5
 
 /** Each round starts with a different entrant, so that none always follows the same one. */
 function* interleaved<T>(entrants: T[], rounds: number): Generator<T> {
@@ -51,13 +52,15 @@ export async function measure(workload: Workload, entrants: Entrant[], target: T
   return measured
 }
 
-/** One long round for each entrant, under the profiler. */
+/** A few long rounds for each entrant under the profiler, of which the one with the middle speed is kept. */
 export async function profile(entrants: Entrant[], { rounds, seconds }: Plan) {
-  const profiles: Record<string, Profile> = {}
-  for (const entrant of entrants) {
-    await entrant.chooseVariant(seconds)
-    const { result, shares } = await profiled(entrant.workers[0].pid, () => entrant.round(rounds * seconds))
-    profiles[entrant.contender.name] = { ...result, shares }
+  const taken = new Map(entrants.map((entrant) => [entrant, [] as Profile[]]))
+  for (const entrant of entrants) await entrant.chooseVariant(seconds)
+  for (const entrant of interleaved(entrants, PROFILED_ROUNDS)) {
+    const round = () => entrant.round((rounds * seconds) / PROFILED_ROUNDS)
+    const { result, shares } = await profiled(entrant.workers[0].pid, round)
+    taken.get(entrant)?.push({ ...result, shares })
   }
-  return profiles
+  const middle = (profiles: Profile[]) => profiles.sort((a, b) => a.perSecond - b.perSecond)[PROFILED_ROUNDS >> 1]
+  return Object.fromEntries([...taken].map(([{ contender }, profiles]) => [contender.name, middle(profiles)]))
 }

@@ -47,10 +47,7 @@ export class HotKeys<Id> {
 
   /** Once a second. The ids that are left go on counting, until they too are among the hottest. */
   tick(): Promise<void> {
-    this.tally()
-    this.weight = Math.max(1, Math.floor(this.gets / BUSY_SAMPLES))
-    this.gets = this.counted = 0
-    this.drawGap()
+    this.endPeriod()
     const hottest = this.hottest(IDS_A_SECOND)
     for (const [key] of hottest) this.table.delete(key)
     return this.send(hottest)
@@ -58,7 +55,7 @@ export class HotKeys<Id> {
 
   /** Sends all that the ranking could hold. */
   flush(): Promise<void> {
-    this.tally()
+    this.endPeriod()
     const hottest = this.hottest(RANKING_CAPACITY)
     this.table = new Map()
     return this.send(hottest)
@@ -79,6 +76,14 @@ export class HotKeys<Id> {
       }
     })
     await this.scripts.rankHotKeys(this.ranking, counts, { capacity: RANKING_CAPACITY })
+  }
+
+  /** The next period is sampled as thinly as this one should have been. */
+  private endPeriod(): void {
+    this.tally()
+    this.weight = Math.max(1, Math.floor(this.gets / BUSY_SAMPLES))
+    this.gets = this.counted = 0
+    this.drawGap()
   }
 
   private sample(key: string, id: Id): void {

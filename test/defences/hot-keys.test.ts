@@ -95,6 +95,17 @@ test('a flood of random ids that do have rows leaves the hot keys on top, in a b
   assert.equal((await cache.hotKeys(5000)).length, 1000)
 })
 
+test('counts stay exact while few gets come between one look at the ranking and the next', async () => {
+  const cache = rig.cache({ load, local })
+  await cache.get('often')
+  for (const _ of range(20)) {
+    await cache.getMany(times(1000, 'often'))
+    await cache.hotKeys()
+  }
+  await cache.getMany(range(50))
+  assert.equal((await cache.hotKeys(100)).length, 51)
+})
+
 test('sampling at a high rate keeps counts true, also for keys that are read in a cycle', async () => {
   const cache = rig.cache({ load, local })
   const ids = range(8)

@@ -240,7 +240,8 @@ test('keepWarm follows the ranking or a function, and reports a failure without 
   await cache.invalidateMany([1, 2])
   cache.keepWarm({ top: 1, every: 20 })
   cache.keepWarm({ ids: () => (errors.length === 0 ? assert.fail('no list') : [3]), every: 20 })
-  await eventually(async () => (await rig.admin.exists('bw:item:1', 'bw:item:3')) === 2)
+  // Not whether the keys exist: they do as locks, before the loader has run.
+  await eventually(() => db.loaded.length >= 4)
   assert.deepEqual(db.loaded.sort(), [1, 1, 2, 3])
   assert.deepEqual(
     errors.map(({ during }) => during),

@@ -66,9 +66,10 @@ export class Flight<Id, V> {
     const error = flights.closedBy ?? flights.unconfirmed(key)
     const act = (read: Read<Value> | Failed) => this.act(read)
     if (error) act({ status: 'error', error })
-    else if (this.mustReplace) void store.takeLocks([key]).then(([lock]) => act(lock))
-    else store.getOrLock(key, this.aheadMs, act)
-    if (!error) this.mustReplace = false
+    else if (this.mustReplace) {
+      this.mustReplace = false
+      void store.takeLocks([key]).then(([lock]) => act(lock))
+    } else store.getOrLock(key, this.aheadMs, act)
   }
 
   private arrive(): void {

@@ -54,8 +54,8 @@ export class Lookups<Id, V> {
     const { misses } = this
     const asked = misses.mayTakeEarly ? gets.filter((get) => !misses.takeEarly(get)) : gets
     // A copy made before the subscription is up would be thrown away as it starts.
-    const isEarly = local && shared.subscription.isStarting
-    const answered = isEarly ? shared.subscription.started().then(() => this.split(asked)) : this.split(asked)
+    const isStarting = local && shared.subscription.isStarting
+    const answered = isStarting ? shared.subscription.started().then(() => this.split(asked)) : this.split(asked)
 
     // After the write, while Redis works. No get can have settled yet.
     const deadline = new Deadline(this.waits, () => gets.flatMap((first) => first.group()))

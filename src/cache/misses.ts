@@ -37,11 +37,11 @@ export class Misses<Id, V> {
 
   take(first: Get<Id, V>): void {
     const { key } = first
+    const waiters = this.flights.unconfirmed(key) ? undefined : this.writer.waitersOf(key)
     for (const get of first.group()) {
       if (get.isSettled) continue
       this.count(key)
       get.deadline?.hold()
-      const waiters = this.flights.unconfirmed(key) ? undefined : this.writer.waitersOf(key)
       if (waiters) waiters.push(get)
       else this.flights.join(key, get)
     }

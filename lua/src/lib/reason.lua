@@ -1,4 +1,4 @@
--- What pcall catches is a table from Redis 7 on, and text before that.
+-- What pcall catches is text, or a table that holds the text.
 local function reasonOf(failure)
   return type(failure) == 'table' and failure.err or failure
 end

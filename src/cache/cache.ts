@@ -142,7 +142,7 @@ export class Cache<Id, V> {
       pendingInvalidations: writer.unconfirmed.size,
       bypassed: writer.unconfirmed.isEverything,
       localSize: parts.local?.size ?? 0,
-      breaker: flights.origin.breakerState,
+      breaker: flights.origin.breaker.state,
       bloom: parts.bloom?.state,
     }
   }

@@ -55,7 +55,8 @@ class Flattener {
   private flattenObject(value: object): unknown {
     // By name, since a test runner's sandbox has classes of its own. A subclass has another name, and is refused.
     const prototype = Object.getPrototypeOf(value)
-    const kind: string = prototype === null ? 'Object' : prototype.constructor?.name
+    const isPlain = prototype === Object.prototype || prototype === null
+    const kind: string = isPlain ? 'Object' : prototype === Array.prototype ? 'Array' : prototype.constructor?.name
     if (kind === 'Array' && Array.isArray(value)) return this.flattenItems(value)
     if (kind === 'Date' && types.isDate(value)) return this.mark(kind, value.getTime())
     if ((kind === 'Map' && types.isMap(value)) || (kind === 'Set' && types.isSet(value))) {
@@ -65,7 +66,7 @@ class Flattener {
       return this.mark(kind, Buffer.from(value).toString('base64'))
     }
     if (kind !== 'Object') this.refuse(`is an instance of ${kind}`)
-    if (prototype !== null && Object.getPrototypeOf(prototype) !== null) this.refuse('inherits from another object')
+    if (!isPlain && Object.getPrototypeOf(prototype) !== null) this.refuse('inherits from another object')
     for (const symbol of Object.getOwnPropertySymbols(value)) {
       if (Object.prototype.propertyIsEnumerable.call(value, symbol)) this.refuse(`has the key ${String(symbol)}`)
     }
@@ -92,6 +93,7 @@ class Flattener {
   }
 
   private flattenChild(step: Step, child: unknown): unknown {
+    if (typeof child === 'string') return child
     this.path.push(step)
     const flat = this.flatten(child)
     this.path.pop()

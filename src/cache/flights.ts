@@ -36,9 +36,9 @@ export class Flights<Id, V> {
       budget: shared.budget,
       closing: shared.closing,
       queueMs: settings.loadTimeoutMs,
-      call: (loads) => {
+      call: (loads, done) => {
         for (const load of loads) load.markCurrent()
-        return this.loading.call(loads)
+        this.loading.call(loads, done)
       },
       onBreaker: (state) => shared.events.emit.breaker?.({ cache: settings.name, state }),
     })

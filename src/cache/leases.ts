@@ -1,15 +1,15 @@
-import { renewed } from '../churn'
+import { Bag, type Bagged } from '../bag'
 import type { Lock } from '../scripts/entries'
 import type { Store } from './store'
 
-export interface Lease extends Lock {
+export interface Lease extends Lock, Bagged {
   /** It was revoked, or may have been: a load under it would probably not be stored. */
   isLost: boolean
 }
 
 /** Renews every lock that this cache holds, all in one call, three times in each `lockTtl`. */
 export class Leases {
-  private held = new Set<Lease>()
+  private readonly held = new Bag<Lease>()
   private timer: NodeJS.Timeout | undefined
   private renewing = false
 
@@ -20,8 +20,7 @@ export class Leases {
   ) {}
 
   hold(key: string, token: string): Lease {
-    const lease = { key, token, isLost: false }
-    this.held = renewed(this.held)
+    const lease = { key, token, isLost: false, place: 0 }
     this.held.add(lease)
     this.timer ??= setInterval(() => void this.renew(), this.lockTtlMs / 3).unref()
     return lease
@@ -38,7 +37,7 @@ export class Leases {
     }
     if (this.renewing) return
     this.renewing = true
-    const leases = [...this.held]
+    const leases = this.held.list()
     const outcomes = await this.store.extendLocks(leases)
     this.renewing = false
     let failure: unknown

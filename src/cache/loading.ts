@@ -1,5 +1,6 @@
 import { performance } from 'node:perf_hooks'
 import { invalid } from '../checks'
+import type { Called } from '../defences/origin'
 import { BreakwaterError } from '../errors'
 import { idText } from '../ids'
 import { isTracing, traceLoad } from '../observe/tracing'
@@ -39,49 +40,57 @@ export class Loading<Id, V> {
     this.timeouts = new Timeouts(parts.settings.loadTimeoutMs)
   }
 
-  /** Answers for each id in order. */
-  call(wanted: Wanted<Id, V>[]): Promise<unknown[]> {
+  call(wanted: Wanted<Id, V>[], done: Called): void {
     const { shared, settings } = this.parts
-    if (shared.closing.aborted) return Promise.reject(shared.closing.reason)
-    return isTracing() ? traceLoad(about(settings.name, wanted), () => this.run(wanted)) : this.run(wanted)
+    if (shared.closing.aborted) done(undefined, shared.closing.reason)
+    else if (!isTracing()) this.run(wanted, done)
+    else {
+      const run = () =>
+        new Promise<unknown[]>((resolve, reject) =>
+          this.run(wanted, (rows, error) => (rows ? resolve(rows) : reject(error))),
+        )
+      traceLoad(about(settings.name, wanted), run).then(done, (error) => done(undefined, error))
+    }
   }
 
   abortAll(reason: unknown): void {
     this.timeouts.expire(Infinity, reason)
   }
 
-  private run(wanted: Wanted<Id, V>[]): Promise<unknown[]> {
-    const { name, loadTimeoutMs } = this.parts.settings
+  private run(wanted: Wanted<Id, V>[], done: Called): void {
     const { id, load } = wanted[0]
     const isSingle = load !== undefined && wanted.length === 1
     const context = new Context()
     const startedAt = performance.now()
     let isOver = false
     this.parts.reporter.counters.loads++
-    return new Promise((resolve, reject) => {
-      const end = (rows: unknown[] | undefined, error?: unknown) => {
-        if (isOver) return
-        isOver = true
-        this.timeouts.cancel(timeout)
-        this.account(wanted, performance.now() - startedAt, rows, error)
-        if (rows) resolve(rows)
-        else reject(error)
-      }
-      const timeout = this.timeouts.add((closing) => {
-        const message = `The loader of '${name}' took longer than ${loadTimeoutMs} ms`
-        const reason = closing ?? new BreakwaterError('LOAD_TIMEOUT', message)
-        end(undefined, reason)
-        Context.abort(context, reason)
-      }, startedAt)
-      try {
-        Promise.resolve(isSingle ? load(id, context) : this.loadMany(wanted, context)).then(
-          (result) => end(isSingle ? [result] : (result as unknown[])),
-          (error) => end(undefined, error),
-        )
-      } catch (error) {
-        end(undefined, error)
-      }
-    })
+    const end: Called = (rows, error) => {
+      if (isOver) return
+      isOver = true
+      this.timeouts.cancel(timeout)
+      this.account(wanted, performance.now() - startedAt, rows, error)
+      done(rows, error)
+    }
+    const timeout = this.timeouts.add((closing) => {
+      const reason = closing ?? this.tooSlow()
+      end(undefined, reason)
+      Context.abort(context, reason)
+    }, startedAt)
+    let loading: Promise<unknown>
+    try {
+      loading = Promise.resolve(isSingle ? load(id, context) : this.loadMany(wanted, context))
+    } catch (error) {
+      loading = Promise.reject(error)
+    }
+    loading.then(
+      (result) => end(isSingle ? [result] : (result as unknown[])),
+      (error) => end(undefined, error),
+    )
+  }
+
+  private tooSlow(): BreakwaterError {
+    const { name, loadTimeoutMs } = this.parts.settings
+    return new BreakwaterError('LOAD_TIMEOUT', `The loader of '${name}' took longer than ${loadTimeoutMs} ms`)
   }
 
   private account(wanted: Wanted<Id, V>[], ms: number, rows: unknown[] | undefined, error: unknown): void {

@@ -1,3 +1,4 @@
+import { Bag, type Bagged } from '../bag'
 import { BreakwaterError } from '../errors'
 import { pause } from '../timers'
 import type { Connection } from './connection'
@@ -7,14 +8,14 @@ import { AbandonedCall, redisFailure } from './failure'
 const TURNS = 10
 const PROBE_MS = 100
 
-interface Call {
-  /** Cleared with the reply: V8 keeps a busy Set's past members until a full collection, and this holds the values. */
-  abandon: ((outage: BreakwaterError, recovered: Promise<void>) => void) | undefined
+interface Call extends Bagged {
+  readonly reply: Promise<unknown>
+  reject(error: unknown): void
 }
 
 interface Shard {
   /** Those that await a reply. */
-  readonly calls: Set<Call>
+  calls: Bag<Call>
   /** A key that it serves, to probe it with. */
   key: string
   silentTurns: number
@@ -77,14 +78,11 @@ export class Health {
       const reply = send()
       if (shard.calls.size === 0) shard.silentTurns = 0
       shard.key = key
-      const call: Call = {
-        abandon: (outage, recovered) => reject(new AbandonedCall(outage, () => recovered.then(() => reply))),
-      }
+      const call = { place: 0, reply, reject }
       shard.calls.add(call)
       reply.then(
         (value) => {
           shard.calls.delete(call)
-          call.abandon = undefined
           shard.silentTurns = 0
           resolve(value)
         },
@@ -104,7 +102,7 @@ export class Health {
     const name = this.unwatched.shardOf(key)
     let shard = this.shards.get(name)
     if (!shard) {
-      shard = { calls: new Set(), key, silentTurns: 0 }
+      shard = { calls: new Bag(), key, silentTurns: 0 }
       this.shards.set(name, shard)
     }
     return shard
@@ -124,8 +122,9 @@ export class Health {
     shard.outage = outage
     this.shardsDown++
     const recovered = this.awaitRecovery(shard)
-    for (const call of shard.calls) call.abandon?.(outage, recovered)
-    shard.calls.clear()
+    for (const { reply, reject } of shard.calls.list())
+      reject(new AbandonedCall(outage, () => recovered.then(() => reply)))
+    shard.calls = new Bag()
     this.onChange(outage)
   }
 

@@ -1,10 +1,10 @@
 import { performance } from 'node:perf_hooks'
 import { nextTick } from 'node:process'
-import { BrokenCircuitError, CircuitState, circuitBreaker, handleWhen, SamplingBreaker } from 'cockatiel'
 import Denque from 'denque'
 import { BreakwaterError, hasCode } from '../errors'
 import type { BreakerState } from '../observe/events'
 import { pause } from '../timers'
+import { Breaker } from './breaker'
 import type { Budget } from './budget'
 import { Slots } from './slots'
 
@@ -13,7 +13,6 @@ export const MAX_QUEUE = 100_000
 const MAX_GROUP = 1000
 /** A queued load holds a lock. Renewing many more than this takes so long that they lapse, so the rest wait without. */
 export const MAX_LOCKED = 5000
-const OPEN_MS = 1000
 /** A queued background load holds its key's lock, and a live get in another process may be waiting behind it. */
 const BACKGROUND_PATIENCE_MS = 2000
 
@@ -33,14 +32,17 @@ export interface Job {
   drop(): void
 }
 
+/** Given a result for each job in order, or else the error. It must not throw. */
+export type Called = (results: unknown[] | undefined, error?: unknown) => void
+
 export interface OriginOptions<J> {
   concurrency: number
   budget: Budget | undefined
   closing: AbortSignal
   /** With a rate, the queue holds no more than can start in this time. */
   queueMs: number
-  /** Calls the loader, and answers for each job in order. */
-  call(jobs: J[]): Promise<unknown[]>
+  /** Calls the loader. */
+  call(jobs: J[], done: Called): void
   onBreaker(state: BreakerState): void
 }
 
@@ -52,7 +54,7 @@ export function isRefusal(error: unknown): boolean {
 /** The one door to a cache's origin: a bounded queue, then the fleet's rate, a bulkhead and a breaker. */
 export class Origin<J extends Job> {
   readonly slots: Slots
-  breakerState: BreakerState = 'closed'
+  readonly breaker: Breaker
   queued = 0
   private readonly live = new Denque<J>()
   private readonly background = new Denque<J>()
@@ -61,23 +63,14 @@ export class Origin<J extends Job> {
   /** Those that are asking. */
   private expected = 0
   private pumping = false
-  private refusingUntil = 0
-  // Twenty loads in five seconds are needed to open it: one bad key, backed off, cannot shut out the others.
-  private readonly breaker = circuitBreaker(
-    handleWhen((error) => !isRefusal(error) && !hasCode(error, 'CODEC_ERROR')),
-    { halfOpenAfter: OPEN_MS, breaker: new SamplingBreaker({ threshold: 0.5, duration: 5000, minimumRps: 4 }) },
-  )
 
   constructor(private readonly options: OriginOptions<J>) {
     this.slots = new Slots(options.concurrency, () => this.wake())
-    this.breaker.onStateChange((state) => {
-      this.breakerState = state === CircuitState.Closed ? 'closed' : state === CircuitState.Open ? 'open' : 'half-open'
-      if (state === CircuitState.Open) {
-        // Now, since they would otherwise wait for permits, and take them from the caches whose origins are well.
-        this.refusingUntil = performance.now() + OPEN_MS
-        this.refuseQueued(this.breakerOpen())
-      }
-      options.onBreaker(this.breakerState)
+    this.breaker = new Breaker((state) => {
+      const { refusal } = this.breaker
+      // Now, since they would otherwise wait for permits, and take them from the caches whose origins are well.
+      if (refusal) this.refuseQueued(refusal)
+      options.onBreaker(state)
       this.wake()
     })
   }
@@ -142,7 +135,8 @@ export class Origin<J extends Job> {
   private refusalOf({ isBackground, isGroupable }: J): BreakwaterError | undefined {
     const { closing } = this.options
     if (closing.aborted) return closing.reason
-    if (this.breakerState === 'open' && performance.now() < this.refusingUntil) return this.breakerOpen()
+    const { refusal } = this.breaker
+    if (refusal) return refusal
     const ahead = (isBackground ? this.queued : this.live.length) + this.line.length
     if (ahead < this.capacity(isGroupable)) return undefined
     return new BreakwaterError('ORIGIN_BUSY', `${ahead} loads are already queued for the origin`)
@@ -192,7 +186,7 @@ export class Origin<J extends Job> {
     const { limit, taken } = this.slots
     // One trial load decides for all, and the rest wait here rather than on permits that would go stale. If the trial
     // gives up its slot to read through this cache, loads must go on, one at a time.
-    if (this.breakerState === 'half-open') return taken === 0 ? 1 : 0
+    if (this.breaker.state === 'half-open') return taken === 0 ? 1 : 0
     return (lane === this.live ? limit : Math.ceil(limit / 2)) - taken
   }
 
@@ -236,25 +230,20 @@ export class Origin<J extends Job> {
     return true
   }
 
+  /** With callbacks, since promises between these steps would be much of a miss's cost. */
   private start(group: J[]): void {
-    const call = () => this.options.call(group)
-    // The breaker would hold a load until the trial has ended, and the trial may be waiting for it.
-    const guarded = () => (this.breakerState === 'half-open' ? call() : this.breaker.execute(call))
-    this.slots.run(guarded, this.breakerState !== 'closed').then(
-      (results) => {
-        for (let at = 0; at < group.length; at++) group[at].succeed(results[at])
-      },
-      (error) => {
-        const isOpen = error instanceof BrokenCircuitError && this.breakerState !== 'closed'
-        const failure = isOpen ? this.breakerOpen() : error
-        for (const job of group) job.fail(failure)
-      },
-    )
-  }
-
-  private breakerOpen(): BreakwaterError {
-    const last = this.breaker.lastFailure
-    const cause = last && 'error' in last ? last.error : undefined
-    return new BreakwaterError('BREAKER_OPEN', 'The origin is failing, so loads are refused for now', cause)
+    const { slots, breaker } = this
+    slots.run(breaker.state !== 'closed', (slot) => {
+      const { refusal } = breaker
+      const isTrial = !refusal && breaker.begin()
+      const end: Called = (results, error) => {
+        if (!results && !isRefusal(error) && !hasCode(error, 'CODEC_ERROR')) breaker.fail(isTrial, error)
+        else if (results || isTrial) breaker.succeed(isTrial)
+        slots.end(slot)
+        for (let at = 0; at < group.length; at++) results ? group[at].succeed(results[at]) : group[at].fail(error)
+      }
+      if (refusal) end(undefined, refusal)
+      else this.options.call(group, end)
+    })
   }
 }

@@ -1,13 +1,12 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
-import { setImmediate as nextTurn } from 'node:timers/promises'
-import { renewed } from '../churn'
+import { Bag, type Bagged } from '../bag'
 
 /** A loader that waits this long for another cache may be part of a cycle that has not been seen. */
 const CYCLE_MS = 250
 
-interface Slot {
+interface Slot extends Bagged {
   readonly owner: Slots
-  readonly followed: boolean
+  followed: boolean
   /** Its gets that have not settled. */
   waits: number
   ended: boolean
@@ -22,6 +21,13 @@ export function callingSlot(): Slot | undefined {
   return followedLoaders > 0 ? running.getStore() : undefined
 }
 
+function enter(slot: Slot, load: (slot: Slot) => void): void {
+  if (slot.followed) followedLoaders++
+  // A batch inherits the context of whichever get opened it, which must not pass for this loader's.
+  if (followedLoaders > 0) running.run(slot.followed ? slot : undefined, load, slot)
+  else load(slot)
+}
+
 /**
  * A bulkhead that loaders can re-enter. If every slot were held by a loader waiting for a get that is queued behind
  * it, nothing would move. So the loader that takes the last slot is followed, and gives its slot up while it waits
@@ -29,7 +35,7 @@ export function callingSlot(): Slot | undefined {
  * its loaders are followed.
  */
 export class Slots {
-  private held = new Set<Slot>()
+  private readonly held = new Bag<Slot>()
   private readonly resuming: (() => void)[] = []
   /** The caches that this one's loaders have been seen to read. */
   private readonly reads = new Set<Slots>()
@@ -46,25 +52,25 @@ export class Slots {
     return this.held.size
   }
 
-  /** The caller has checked that a slot is free. */
-  async run<T>(load: () => Promise<T>, mustFollow: boolean): Promise<T> {
-    const slot = { owner: this, followed: mustFollow || this.readsItself || this.awaitedBy > 0, waits: 0, ended: false }
-    this.held = renewed(this.held)
+  /** The caller has checked that a slot is free. `load` must `end` the slot that it is given. */
+  run(mustFollow: boolean, load: (slot: Slot) => void): void {
+    const followed = mustFollow || this.readsItself || this.awaitedBy > 0
+    const slot = { owner: this, followed, waits: 0, ended: false, place: 0 }
     this.held.add(slot)
-    if (!slot.followed && this.taken >= this.limit) {
+    if (followed || this.taken < this.limit) enter(slot, load)
+    else {
       // Quick loaders will have made room by the next turn, and then nobody needs following.
-      await nextTurn()
-      slot.followed = this.readsItself || this.taken >= this.limit
+      setImmediate(() => {
+        slot.followed = this.readsItself || this.taken >= this.limit
+        enter(slot, load)
+      })
     }
-    if (slot.followed) followedLoaders++
-    try {
-      // A batch inherits the context of whichever get opened it, which must not pass for this loader's.
-      return await (followedLoaders > 0 ? running.run(slot.followed ? slot : undefined, load) : load())
-    } finally {
-      slot.ended = true
-      this.release(slot)
-      if (slot.followed && --followedLoaders === 0) running.disable()
-    }
+  }
+
+  end(slot: Slot): void {
+    slot.ended = true
+    this.release(slot)
+    if (slot.followed && --followedLoaders === 0) running.disable()
   }
 
   /** Called on the slots of the cache that a followed loader is reading from. */
@@ -100,7 +106,7 @@ export class Slots {
   private followAll(): void {
     if (this.readsItself) return
     this.readsItself = true
-    for (const slot of this.held) if (!slot.followed) this.release(slot)
+    for (const slot of this.held.list()) if (!slot.followed) this.release(slot)
   }
 
   private release(slot: Slot): void {
@@ -112,7 +118,7 @@ export class Slots {
   private retake(slot: Slot): Promise<void> {
     return new Promise((resolve) => {
       const take = () => {
-        if (!slot.ended) this.held.add(slot)
+        if (!slot.ended && !this.held.has(slot)) this.held.add(slot)
         resolve()
       }
       if (slot.ended || this.held.has(slot) || this.taken < this.limit) take()

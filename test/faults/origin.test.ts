@@ -128,6 +128,20 @@ describe('the breaker', () => {
     assert.equal(cache.stats().breaker, 'closed')
   })
 
+  test('a trial load that fails opens it again, and one that succeeds wipes the old failures', async (t) => {
+    const { cache } = await connectMember(t, await serverFor(t))
+    const states = []
+    cache.on('breaker', ({ state }) => states.push(state))
+    await openBreaker(cache)
+    await sleep(1010)
+    assert.deepEqual(await codesOf([cache.get(1, { load: fail })]), ['down'])
+    await assert.rejects(cache.get(2), { code: 'BREAKER_OPEN' })
+    await sleep(1010)
+    assert.equal(await cache.get(3), 1)
+    assert.deepEqual(await codesOf([cache.get(4, { load: fail })]), ['down'])
+    assert.deepEqual(states, ['open', 'half-open', 'open', 'half-open', 'closed'])
+  })
+
   test('while it is open, loads are refused without waiting for permits', async (t) => {
     const { cache } = await connectMember(t, await serverFor(t), { origin: { maxPerSecond: 50 } })
     await openBreaker(cache)

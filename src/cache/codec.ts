@@ -10,6 +10,7 @@ const MAX_DEPTH = 500
 type Step = string | number
 type Mark = [type: string, ...path: Step[]]
 type Tree = Record<Step, unknown>
+type Root = [tree: unknown, marks: Mark[]]
 
 const REVIVE: Record<string, (flat: never) => unknown> = {
   Date: (time: number | null) => new Date(time ?? Number.NaN),
@@ -22,6 +23,7 @@ const REVIVE: Record<string, (flat: never) => unknown> = {
   Set: (items: unknown[]) => new Set(items),
 }
 
+/** Copies a value into a tree that JSON can hold. */
 class Flattener {
   readonly marks: Mark[] = []
   private readonly path: Step[] = []
@@ -70,25 +72,18 @@ class Flattener {
     for (const symbol of Object.getOwnPropertySymbols(value)) {
       if (Object.prototype.propertyIsEnumerable.call(value, symbol)) this.refuse(`has the key ${String(symbol)}`)
     }
-    let flat = value as Tree
-    for (const name of Object.keys(value)) {
-      const child = (value as Tree)[name]
+    const flat: Tree = { ...value }
+    for (const name of Object.keys(flat)) {
+      const child = flat[name]
       const flatChild = this.flattenChild(name, child)
-      if (Object.is(flatChild, child)) continue
-      if (flat === value) flat = { ...value }
-      flat[name] = flatChild
+      if (flatChild !== child) flat[name] = flatChild
     }
     return flat
   }
 
   private flattenItems(items: unknown[]): unknown[] {
-    let flat = items
-    for (let index = 0; index < items.length; index++) {
-      const flatItem = this.flattenChild(index, items[index])
-      if (Object.is(flatItem, items[index])) continue
-      if (flat === items) flat = [...items]
-      flat[index] = flatItem
-    }
+    const flat = new Array(items.length)
+    for (let index = 0; index < flat.length; index++) flat[index] = this.flattenChild(index, items[index])
     return flat
   }
 
@@ -112,10 +107,17 @@ class Flattener {
   }
 }
 
-export function encode(value: unknown): string {
+/** `copy` is what `decode(stored)` would give, at a fraction of the cost. */
+export function encodeAndCopy(value: unknown): { stored: string; copy: unknown } {
   const flattener = new Flattener()
   const tree = flattener.flatten(value)
-  return flattener.marks.length === 0 ? JSON.stringify(tree) : MARKED + JSON.stringify([tree, flattener.marks])
+  if (flattener.marks.length === 0) return { stored: JSON.stringify(tree), copy: tree }
+  const root: Root = [tree, flattener.marks]
+  return { stored: MARKED + JSON.stringify(root), copy: revive(root) }
+}
+
+export function encode(value: unknown): string {
+  return encodeAndCopy(value).stored
 }
 
 export function isPlainJson(stored: string): boolean {
@@ -123,10 +125,13 @@ export function isPlainJson(stored: string): boolean {
 }
 
 export function decode(stored: string): unknown {
-  if (isPlainJson(stored)) return JSON.parse(stored)
-  const root = JSON.parse(stored.slice(1))
-  for (const mark of root[1] as Mark[]) {
-    let parent: Tree = root
+  return isPlainJson(stored) ? JSON.parse(stored) : revive(JSON.parse(stored.slice(1)))
+}
+
+/** Changes the tree in place. */
+function revive(root: Root): unknown {
+  for (const mark of root[1]) {
+    let parent = root as object as Tree
     let step: Step = 0
     for (let at = 1; at < mark.length; at++) {
       parent = parent[step] as Tree

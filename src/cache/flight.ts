@@ -115,10 +115,10 @@ export class Flight<Id, V> {
     const { flights, key } = this
     // The client may have sent the call again to a new primary, which may have missed an invalidation.
     const isInDoubt = flights.unconfirmed(key) !== undefined
-    this.mustReplace = !isInDoubt && !flights.isReadable(key, stored)
-    const isUsable = !isInDoubt && !this.mustReplace
-    this.noteRead(isUsable ? 'value' : 'fault')
-    if (isUsable) this.waiters.answer(stored, false)
+    const content = isInDoubt ? undefined : flights.contentOf(key, stored)
+    this.mustReplace = !isInDoubt && !content
+    this.noteRead(content ? 'value' : 'fault')
+    if (content) this.waiters.answer(content, false)
     this.ask()
   }
 

@@ -9,7 +9,7 @@ import { BACKOFF_MS, type Load } from './load'
 import { Loading } from './loading'
 import { Pending } from './pending'
 import type { Parts } from './shared'
-import type { Copy, Stored } from './values'
+import { Content, type Copy, type Stored } from './values'
 import type { Waiter } from './waiters'
 
 /** A cache's flights, at most one for each key, and what they have in common. */
@@ -103,13 +103,14 @@ export class Flights<Id, V> {
     return this.pending.idle()
   }
 
-  isReadable(key: string, stored: Stored): boolean {
+  /** Undefined if it cannot be decoded. */
+  contentOf(key: string, stored: Stored): Content<V> | undefined {
+    const { values, report } = this.parts
     try {
-      this.parts.values.decode(stored)
-      return true
+      return new Content(values, stored, values.decode(stored))
     } catch (error) {
-      this.parts.report('decode', key, error)
-      return false
+      report('decode', key, error)
+      return undefined
     }
   }
 

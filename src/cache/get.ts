@@ -4,7 +4,7 @@ import { BreakwaterError, hasCode, ignore } from '../errors'
 import type { Loader } from './options'
 import type { Parts } from './shared'
 import type { Timeout, Timeouts } from './timeouts'
-import type { Stored } from './values'
+import type { Content, Stored } from './values'
 import type { Waiter } from './waiters'
 
 /** One timeout for gets that began together. */
@@ -112,10 +112,10 @@ export class Get<Id, V> implements Waiter<Id, V> {
     this.waitUntil(new Deadline(timeouts, () => [this], this.deadline?.startedAt))
   }
 
-  answer(stored: Stored): void {
+  answer(content: Content<V>): void {
     if (this.isSettled) return
     try {
-      this.succeed(this.parts.values.decode(stored))
+      this.succeed(content.open())
     } catch (error) {
       this.fail(error)
     }

@@ -7,7 +7,7 @@ import type { Flights } from './flights'
 import type { Lease } from './leases'
 import type { Wanted } from './loading'
 import type { Loader } from './options'
-import { oversize, type Stored } from './values'
+import { type Content, oversize } from './values'
 import type { Waiters } from './waiters'
 
 export const BACKOFF_MS = 400
@@ -86,12 +86,12 @@ export class Load<Id, V> implements Job, Wanted<Id, V> {
     const { flights, waiters } = this.round
     const { store, values, report } = flights.parts
     try {
-      const stored = values.encode(row)
-      const tooLarge = oversize(stored)
+      const content = values.encode(row)
+      const tooLarge = oversize(content.stored)
       if (tooLarge) report('fill', key, tooLarge)
-      else if (!lease && store.isDown(key)) flights.keepLocally(key, stored, this.stamp, Infinity)
-      if (tooLarge || !lease) this.unlock(0, () => waiters.answer(stored, true))
-      else this.fill(lease, stored)
+      else if (!lease && store.isDown(key)) flights.keepLocally(key, content.stored, this.stamp, Infinity)
+      if (tooLarge || !lease) this.unlock(0, () => waiters.answer(content, true))
+      else this.fill(lease, content)
     } catch (error) {
       this.fail(error)
     }
@@ -106,22 +106,22 @@ export class Load<Id, V> implements Job, Wanted<Id, V> {
     this.unlock(0)
   }
 
-  private fill(lease: Lease, stored: Stored): void {
+  private fill(lease: Lease, content: Content<V>): void {
     const { flights, waiters } = this.round
     const coveredByLoad = waiters.covered
     flights.leases.stopRenewing(lease)
     this.markCurrent()
-    flights.parts.store.fill(this.key, lease.token, stored, (fill) => this.filled(fill, stored, coveredByLoad))
+    flights.parts.store.fill(this.key, lease.token, content.stored, (fill) => this.filled(fill, content, coveredByLoad))
   }
 
-  private filled(fill: Write | Failed, stored: Stored, coveredByLoad: number): void {
+  private filled(fill: Write | Failed, content: Content<V>, coveredByLoad: number): void {
     const { key, round } = this
     const { flights, waiters } = round
     // An invalidation that Redis has yet to hear of did not revoke the lock, so an accepted fill proves nothing.
     if (fill.status !== 'stored' || flights.unconfirmed(key)) waiters.covered = coveredByLoad
     else {
       try {
-        flights.keepLocally(key, stored, this.stamp, fill.ttl)
+        flights.keepLocally(key, content.stored, this.stamp, fill.ttl)
       } catch (error) {
         this.fail(error)
         return
@@ -129,11 +129,11 @@ export class Load<Id, V> implements Job, Wanted<Id, V> {
     }
     if (fill.status === 'error') {
       flights.parts.report('fill', key, fill.error)
-      this.unlock(0, () => waiters.answer(stored, true))
+      this.unlock(0, () => waiters.answer(content, true))
       return
     }
     if (fill.status === 'refused') flights.noteRefusedFill(key)
-    waiters.answer(stored, true)
+    waiters.answer(content, true)
     round.ask()
   }
 

@@ -1,7 +1,7 @@
 import { invalid } from '../checks'
 import type { Value } from '../client/connection'
 import { BreakwaterError, messageOf } from '../errors'
-import { decode, encode, isPlainJson } from './codec'
+import { decode, encodeAndCopy, isPlainJson } from './codec'
 
 /** `decode` is given what `encode` returned: text for text, a Buffer for bytes. */
 export type Codec<V> =
@@ -48,7 +48,23 @@ export function oversize(stored: Stored): BreakwaterError | undefined {
   )
 }
 
-/** Every caller's value is decoded from the stored form, on a miss too, so a miss and a hit cannot differ. */
+/** An entry on its way to those who wait for it, each of whom opens a value of its own. */
+export class Content<V> {
+  constructor(
+    private readonly values: Values<V>,
+    readonly stored: Stored,
+    /** A value that nobody has been given yet, which saves the first of them a decode. */
+    private spare?: V | null,
+  ) {}
+
+  open(): V | null {
+    const { spare } = this
+    this.spare = undefined
+    return spare === undefined ? this.values.decode(this.stored) : spare
+  }
+}
+
+/** No caller gets the loader's own object: a miss, like a hit, gives what the stored form holds. */
 export class Values<V> {
   constructor(
     private readonly codec: Codec<V> | undefined,
@@ -56,13 +72,16 @@ export class Values<V> {
     private readonly freezes: boolean,
   ) {}
 
-  encode(value: unknown): Stored {
-    if (value === null || value === undefined) return null
+  encode(value: unknown): Content<V> {
+    if (value === null || value === undefined) return new Content(this, null)
     try {
-      if (!this.codec) return encode(value)
+      if (!this.codec) {
+        const { stored, copy } = encodeAndCopy(value)
+        return new Content(this, stored, this.frozenIfDue(copy, stored))
+      }
       const encoded = this.codec.encode(value as V)
-      if (typeof encoded === 'string') return encoded
-      if (ArrayBuffer.isView(encoded)) return Buffer.concat([BYTES, encoded])
+      if (typeof encoded === 'string') return new Content(this, encoded)
+      if (ArrayBuffer.isView(encoded)) return new Content(this, Buffer.concat([BYTES, encoded]))
       throw invalid('the result of codec.encode', 'a string or a Buffer', encoded)
     } catch (error) {
       throw codecError('encoded', error)
@@ -72,10 +91,7 @@ export class Values<V> {
   decode(stored: Stored): V | null {
     if (stored === null) return null
     try {
-      if (!this.codec) {
-        const value = decode(stored as string) as V
-        return this.freezes && isPlainJson(stored as string) ? deepFreeze(value) : value
-      }
+      if (!this.codec) return this.frozenIfDue(decode(stored as string), stored as string)
       const isBytes = typeof stored !== 'string' && stored[0] === BYTES[0]
       // Copied, because a codec may return a view of the bytes, and other callers decode the same ones.
       return this.codec.decode((isBytes ? Buffer.from(stored.subarray(1)) : stored.toString()) as never)
@@ -91,5 +107,9 @@ export class Values<V> {
     // A reply's Buffer is a view of the socket's whole chunk, which keeping it would pin.
     const kept = typeof stored === 'string' ? stored : Buffer.from(stored)
     return { isNull: false, open: () => this.decode(kept), shared: undefined }
+  }
+
+  private frozenIfDue(value: unknown, stored: string): V {
+    return (this.freezes && isPlainJson(stored) ? deepFreeze(value) : value) as V
   }
 }

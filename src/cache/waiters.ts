@@ -1,5 +1,5 @@
 import type { Loader } from './options'
-import type { Stored } from './values'
+import type { Content } from './values'
 
 /** Someone who needs a fresh value for a key. */
 export interface Waiter<Id, V> {
@@ -12,7 +12,7 @@ export interface Waiter<Id, V> {
   /** Redis may hold an old value for the key, which a newcomer could be given. */
   readonly sawValue: boolean
   readonly isSettled: boolean
-  answer(stored: Stored, wasLoaded: boolean): void
+  answer(content: Content<V>, wasLoaded: boolean): void
   fail(error: unknown): void
 }
 
@@ -64,8 +64,8 @@ export class Waiters<Id, V> {
     this.covered = this.waiters.length
   }
 
-  answer(stored: Stored, wasLoaded: boolean): void {
-    for (const waiter of this.waiters.splice(0, this.covered)) waiter.answer(stored, wasLoaded)
+  answer(content: Content<V>, wasLoaded: boolean): void {
+    for (const waiter of this.waiters.splice(0, this.covered)) waiter.answer(content, wasLoaded)
   }
 
   fail(error: unknown): void {

@@ -8,7 +8,7 @@ import type { Failed } from '../scripts/runner'
 import { Pending } from './pending'
 import type { Parts } from './shared'
 import { Unconfirmed } from './unconfirmed'
-import { oversize, type Stored } from './values'
+import { type Content, oversize } from './values'
 import type { Waiter } from './waiters'
 
 interface Invalidation {
@@ -71,14 +71,15 @@ export class Writer<Id, V> {
 
   async set(key: string, value: V | null): Promise<void> {
     const { store, values, report } = this.parts
-    let stored: Stored
+    let content: Content<V>
     try {
-      stored = values.encode(value)
+      content = values.encode(value)
     } catch (error) {
       // The row has changed whether or not its value can be stored.
       await this.invalidate([key])
       throw error
     }
+    const { stored } = content
     const tooLarge = oversize(stored)
     if (tooLarge) {
       report('fill', key, tooLarge)
@@ -93,7 +94,7 @@ export class Writer<Id, V> {
     this.setting.set(key, waiters)
     this.pending.begin()
     const locking = new Promise<Granted | Failed>((done) => this.takeLock(key, done))
-    for (const waiter of overtaken ?? []) waiter.answer(stored, false)
+    for (const waiter of overtaken ?? []) waiter.answer(content, false)
 
     const lock = await locking
     const isLatest = this.setting.get(key) === waiters
@@ -103,7 +104,7 @@ export class Writer<Id, V> {
       token && isLatest ? await new Promise<Write | Failed>((done) => store.fill(key, token, stored, done)) : undefined
     // An accepted fill shows that no invalidation came between the lock and the last of these gets.
     const isCurrent = fill?.status === 'stored' && !this.unconfirmed.reasonFor(key)
-    for (const waiter of waiters) isCurrent ? waiter.answer(stored, false) : this.load(key, waiter)
+    for (const waiter of waiters) isCurrent ? waiter.answer(content, false) : this.load(key, waiter)
     if (fill?.status === 'error') report('fill', key, fill.error)
     // Sets of one batch share a token, so one that another set overtook must leave the lock to that set.
     const isUnused = fill ? fill.status === 'error' : !this.setting.has(key)

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict'
 import { test } from 'node:test'
 import { deserialize, serialize } from 'node:v8'
 import fc from 'fast-check'
-import { decode, encode } from '../../src/cache/codec'
+import { decode, encode, encodeAndCopy } from '../../src/cache/codec'
 import { MAX_VALUE_BYTES } from '../../src/cache/values'
 import { record, useBreakwaters } from '../support/breakwaters'
 import { eventually } from '../support/wait'
@@ -17,7 +17,7 @@ const rich = () => ({
   odd: [undefined, Number.NaN, -0, -Infinity],
 })
 
-test('any supported value survives the codec', () => {
+test('any supported value survives the codec, and the copy that a miss is given equals what a hit decodes', () => {
   const values = fc.anything({
     withBigInt: true,
     withDate: true,
@@ -28,9 +28,33 @@ test('any supported value survives the codec', () => {
   // As text, because two invalid dates are not deeply equal on every Node.
   const shown = (value) => fc.stringify(value)
   fc.assert(
-    fc.property(values, (value) => assert.equal(shown(decode(encode(value))), shown(value))),
+    fc.property(values, (value) => {
+      const before = shown(value)
+      const { stored, copy } = encodeAndCopy(value)
+      assert.deepEqual([decode(stored), copy, value].map(shown), [before, before, before])
+    }),
     { seed: 1, numRuns: 1000 },
   )
+})
+
+test('a miss equals a hit also where JSON changes a value, and shares no part with the loader', async () => {
+  let reads = 0
+  const twice = [new Date(0), Buffer.from('x')]
+  const row = {
+    bare: Object.assign(Object.create(null), { a: 1 }),
+    list: Object.assign([1], { extra: 2 }),
+    hidden: Object.defineProperty({ a: 1 }, 'toJSON', { value: () => 'other' }),
+    get changing() {
+      return ++reads
+    },
+    first: twice,
+    second: twice,
+  }
+  const cache = rig.cache({ load: () => row })
+  const miss = await cache.get(1)
+  assert.deepEqual(miss, await cache.get(1))
+  assert.equal(cache.stats().redisHits, 1)
+  assert.equal(new Set([miss.first, miss.second, twice].flatMap((list) => [list, ...list])).size, 9)
 })
 
 test('values that are stored today open in every later release', () => {
@@ -45,6 +69,7 @@ test('values that are stored today open in every later release', () => {
 test('a key named __proto__ stays data, and a damaged entry reaches no prototype', () => {
   const value = Object.defineProperty({}, '__proto__', { value: new Date(1), enumerable: true, writable: true })
   assert.deepEqual(decode(encode(value)), value)
+  assert.deepEqual(encodeAndCopy(value).copy, value)
   assert.throws(() => decode('~[{},[["Date","__proto__","x"]]]'), SyntaxError)
 })
 

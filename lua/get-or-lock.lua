@@ -4,6 +4,7 @@
 -- ARGV[1]  nonce: any text that is unique to this call. A repeat of the call gets the same grants back
 -- ARGV[2]  lock ms
 -- ARGV[3]  ahead ms (optional): a value with no more freshness left than this counts as expired
+-- ARGV[4]  "brief" (optional): a word or a detail that repeats the previous key's is nil
 -- Returns  two items for each key:
 --          hit, the value
 --          null, ""           the origin has no such row
@@ -48,15 +49,22 @@ local function reasonOf(failure)
 end
 
 -- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
-local function eachKey(decide)
+-- In the style "brief", a word or a detail that repeats the previous key's is nil, which is far quicker to read.
+local function eachKey(decide, style)
   expectKeys(1, 1000)
-  local reply = { '', '' }
+  -- It holds the keys only to be sized at once, rather than step by step.
+  local reply = { '', unpack(KEYS) }
+  local lastWord, lastDetail
   for index = 1, #KEYS do
     local ok, word, detail = pcall(decide, KEYS[index], index)
     if not ok then
       word, detail = 'error', reasonOf(word)
     end
-    reply[2 * index - 1], reply[2 * index] = word, detail or ''
+    detail = detail or ''
+    reply[2 * index - 1], reply[2 * index] = word ~= lastWord and word, detail ~= lastDetail and detail
+    if style == 'brief' then
+      lastWord, lastDetail = word, detail
+    end
   end
   return reply
 end
@@ -234,6 +242,6 @@ local function readOrLock(key, index)
   return 'wait', entry.lockedUntil - now(), entry.value
 end
 
-return eachKey(readOrLock)
+return eachKey(readOrLock, ARGV[4])
 
 -- Generated from lua/src/get-or-lock.lua of redis-breakwater (MIT).

@@ -77,15 +77,22 @@ local function reasonOf(failure)
 end
 
 -- Answers a word and a detail for every key. A failure is that key's own answer: the rest of the call goes on.
-local function eachKey(decide)
+-- In the style "brief", a word or a detail that repeats the previous key's is nil, which is far quicker to read.
+local function eachKey(decide, style)
   expectKeys(1, 1000)
-  local reply = { '', '' }
+  -- It holds the keys only to be sized at once, rather than step by step.
+  local reply = { '', unpack(KEYS) }
+  local lastWord, lastDetail
   for index = 1, #KEYS do
     local ok, word, detail = pcall(decide, KEYS[index], index)
     if not ok then
       word, detail = 'error', reasonOf(word)
     end
-    reply[2 * index - 1], reply[2 * index] = word, detail or ''
+    detail = detail or ''
+    reply[2 * index - 1], reply[2 * index] = word ~= lastWord and word, detail ~= lastDetail and detail
+    if style == 'brief' then
+      lastWord, lastDetail = word, detail
+    end
   end
   return reply
 end
@@ -181,9 +188,9 @@ end
 -- Stores every key, or with a token only while that token holds the lock. contentOf(index) gives token and value.
 local function fill(options, contentOf)
   local changed, unlocked = {}, {}
-  local new, old, oldRaw = { lock = FREE, kind = nil, value = nil, freshUntil = nil, keptUntil = nil }, nil, nil
-  local span = math.floor(options.jitterMs) + 1
-  local share
+  local new = { lock = FREE, kind = nil, value = nil, freshUntil = nil, keptUntil = nil }
+  local old, oldRaw, holder, share
+  local ttlMs, staleMs, span = options.ttlMs, options.staleMs, math.floor(options.jitterMs) + 1
   local seen = snapshot and {}
   local reply = eachKey(function(key, index)
     local token, value = contentOf(index)
@@ -196,24 +203,30 @@ local function fill(options, contentOf)
     -- Keys that were locked by one call hold the same string.
     if raw ~= oldRaw then
       old, oldRaw = parse(raw), raw
+      holder = isLocked(old) and old.token
     end
-    if token and not (isLocked(old) and old.token == token) then
+    if token and token ~= '' and token ~= holder then
       return 'refused'
     end
     -- Steps of the golden ratio spread a call's keys evenly, without a hash for each.
     share = share and (share + 0.6180339887498949) % 1 or chance(key .. options.seed)
-    local ttl = options.ttlMs + math.floor(share * span)
-    new.kind, new.value = value and VALUE or NULL, value
-    new.freshUntil = now() + ttl
-    new.keptUntil = math.min(new.freshUntil + options.staleMs, NEVER)
-    write(key, new)
+    local ttl = ttlMs + math.floor(share * span)
+    if value and staleMs == 0 and isBare(value) then
+      -- The usual fill has no header, and going through an entry would add a fifth to its cost.
+      redis.call('SET', key, value, 'PX', digits(ttl))
+    else
+      new.kind, new.value = value and VALUE or NULL, value
+      new.freshUntil = now() + ttl
+      new.keptUntil = math.min(new.freshUntil + staleMs, NEVER)
+      write(key, new)
+    end
     if old.kind ~= EMPTY then
       changed[#changed + 1] = key
     elseif old.lock == AWAITED then
       unlocked[#unlocked + 1] = key
     end
     return 'stored', ttl
-  end)
+  end, options.style)
   announce(options.channel, 'changed', changed)
   announce(options.channel, 'unlocked', unlocked)
   return reply
@@ -232,7 +245,7 @@ local options = {
 }
 
 return fill(options, function(index)
-  return optional(ARGV[index == 1 and 2 or 4 + index])
+  return ARGV[index == 1 and 2 or 4 + index]
 end)
 
 -- Generated from lua/src/set-null-marker.lua of redis-breakwater (MIT).

@@ -4,6 +4,7 @@
 -- ARGV[1]  nonce: any text that is unique to this call. A repeat of the call gets the same grants back
 -- ARGV[2]  lock ms
 -- ARGV[3]  ahead ms (optional): a value with no more freshness left than this counts as expired
+-- ARGV[4]  "brief" (optional): a word or a detail that repeats the previous key's is nil
 -- Returns  two items for each key:
 --          hit, the value
 --          null, ""           the origin has no such row
@@ -15,4 +16,4 @@
 --@include each-key
 --@include read-or-lock
 
-return eachKey(readOrLock)
+return eachKey(readOrLock, ARGV[4])

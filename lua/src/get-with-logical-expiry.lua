@@ -4,6 +4,7 @@
 -- ARGV[1]  nonce: any text that is unique to this call. A repeat of the call gets the same grants back
 -- ARGV[2]  lock ms
 -- ARGV[3]  ahead ms (optional): a value with no more freshness left than this counts as expired
+-- ARGV[4]  "brief" (optional): a word or a detail that repeats the previous key's is nil
 -- Returns  two items for each key: those of get-or-lock, or
 --          stale, the value                 expired, and not this caller's to refresh
 --          refresh, [the value, a token]    expired: use it, and load a new one under the token
@@ -19,4 +20,4 @@ return eachKey(function(key, index)
     return 'refresh', { stale, detail }
   end
   return 'stale', stale
-end)
+end, ARGV[4])

@@ -27,5 +27,5 @@ local options = {
 }
 
 return fill(options, function(index)
-  return optional(ARGV[index == 1 and 2 or 4 + index])
+  return ARGV[index == 1 and 2 or 4 + index]
 end)

@@ -112,9 +112,8 @@ export function entryScripts(runner: Runner) {
 
   function read<T extends LogicalRead<Value>>(script: ScriptName, keys: Keys, options: ReadOptions) {
     const { lockTtl, refreshAhead, binary } = onlyOptions(script, options, ['lockTtl', 'refreshAhead', 'binary'])
-    const args = [ms('lockTtl', lockTtl)]
-    if (refreshAhead !== undefined) args.push(ms('refreshAhead', refreshAhead, 0))
-    return lock<T>(script, keys, args, binary)
+    const args = [ms('lockTtl', lockTtl), refreshAhead === undefined ? '' : ms('refreshAhead', refreshAhead, 0)]
+    return lock<T>(script, keys, keys?.length > 1 ? [...args, 'brief'] : args, binary)
   }
 
   const scripts = {
@@ -143,6 +142,7 @@ export function entryScripts(runner: Runner) {
         (batch, keys) => {
           const args = [batch[0].value, ttl, tokenOf(batch[0]), ...rest]
           for (let at = 1; at < batch.length; at++) args.push(batch[at].value, tokenOf(batch[at]))
+          if (batch.length > 1) args.push('brief')
           return call<Write>('set-with-jitter', keys, args)
         },
         { bytesOf: ({ value }) => value.length },

@@ -54,11 +54,18 @@ function decode(script: ScriptName, status: string, detail: unknown): Outcome {
   }
 }
 
-/** Every entry script answers a word and a detail for each key. */
+/** Every entry script answers a word and a detail for each key. In a brief reply, nil repeats the previous key's. */
 export function decodeOutcomes<Expected extends Outcome>(script: ScriptName, reply: unknown): (Expected | Failed)[] {
   const items = reply as unknown[]
   const outcomes = new Array<Outcome>(items.length / 2)
-  for (let at = 0; at < items.length; at += 2) outcomes[at / 2] = decode(script, String(items[at]), items[at + 1])
+  let word = ''
+  let detail: unknown
+  for (let at = 0; at < items.length; at += 2) {
+    word = String(items[at] ?? word)
+    // Copied, so that no two keys share a Buffer.
+    detail = items[at + 1] ?? (Buffer.isBuffer(detail) ? Buffer.from(detail) : detail)
+    outcomes[at / 2] = decode(script, word, detail)
+  }
   return outcomes as Expected[]
 }
 

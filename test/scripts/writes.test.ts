@@ -111,6 +111,29 @@ contract('a batch of fills pairs each key with its own value and token', async (
   assert.deepEqual(words(markers), ['refused', 'stored'])
 })
 
+contract(
+  'a brief reply leaves out what repeats, and an argument that is not the word is refused',
+  async ({ call, redis }) => {
+    const keys = ['a', 'b', 'c']
+    const [, token, ...others] = await call('get-or-lock', keys, 'nonce', MINUTE, '', 'brief')
+    assert.deepEqual(others, [null, null, null, null])
+    const args = ['A', MINUTE, token, 0, '', '', '', 'A', token, 'C', 'not its token']
+    await assert.rejects(call('set-with-jitter', keys, ...args, 'D'), /value is required for every key/)
+    assert.deepEqual(await call('set-with-jitter', keys, ...args, 'brief'), [
+      'stored',
+      MINUTE,
+      null,
+      null,
+      'refused',
+      '',
+    ])
+    await redis.set('c', 'C')
+    for (const script of ['get-or-lock', 'get-with-logical-expiry']) {
+      assert.deepEqual(await call(script, keys, 'nonce', MINUTE, '', 'brief'), ['hit', 'A', null, null, null, 'C'])
+    }
+  },
+)
+
 contract('a key that one call names twice is treated as in two calls', async ({ call, redis }) => {
   const [, token, ...again] = await call('get-or-lock', ['k', 'k'], 'nonce', MINUTE)
   assert.deepEqual(again, ['acquired', token])

@@ -15,9 +15,9 @@ end
 -- Stores every key, or with a token only while that token holds the lock. contentOf(index) gives token and value.
 local function fill(options, contentOf)
   local changed, unlocked = {}, {}
-  local new, old, oldRaw = { lock = FREE, kind = nil, value = nil, freshUntil = nil, keptUntil = nil }, nil, nil
-  local span = math.floor(options.jitterMs) + 1
-  local share
+  local new = { lock = FREE, kind = nil, value = nil, freshUntil = nil, keptUntil = nil }
+  local old, oldRaw, holder, share
+  local ttlMs, staleMs, span = options.ttlMs, options.staleMs, math.floor(options.jitterMs) + 1
   local seen = snapshot and {}
   local reply = eachKey(function(key, index)
     local token, value = contentOf(index)
@@ -30,24 +30,30 @@ local function fill(options, contentOf)
     -- Keys that were locked by one call hold the same string.
     if raw ~= oldRaw then
       old, oldRaw = parse(raw), raw
+      holder = isLocked(old) and old.token
     end
-    if token and not (isLocked(old) and old.token == token) then
+    if token and token ~= '' and token ~= holder then
       return 'refused'
     end
     -- Steps of the golden ratio spread a call's keys evenly, without a hash for each.
     share = share and (share + 0.6180339887498949) % 1 or chance(key .. options.seed)
-    local ttl = options.ttlMs + math.floor(share * span)
-    new.kind, new.value = value and VALUE or NULL, value
-    new.freshUntil = now() + ttl
-    new.keptUntil = math.min(new.freshUntil + options.staleMs, NEVER)
-    write(key, new)
+    local ttl = ttlMs + math.floor(share * span)
+    if value and staleMs == 0 and isBare(value) then
+      -- The usual fill has no header, and going through an entry would add a fifth to its cost.
+      redis.call('SET', key, value, 'PX', digits(ttl))
+    else
+      new.kind, new.value = value and VALUE or NULL, value
+      new.freshUntil = now() + ttl
+      new.keptUntil = math.min(new.freshUntil + staleMs, NEVER)
+      write(key, new)
+    end
     if old.kind ~= EMPTY then
       changed[#changed + 1] = key
     elseif old.lock == AWAITED then
       unlocked[#unlocked + 1] = key
     end
     return 'stored', ttl
-  end)
+  end, options.style)
   announce(options.channel, 'changed', changed)
   announce(options.channel, 'unlocked', unlocked)
   return reply

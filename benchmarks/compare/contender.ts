@@ -47,8 +47,9 @@ export interface Contender {
 export const PIPELINED = 'auto-pipelined'
 export const UNPIPELINED = 'not pipelined'
 
-export const eitherPipelining = ({ kind }: Workload) =>
-  kind === 'local' || kind === 'start' ? [UNPIPELINED] : [PIPELINED, UNPIPELINED]
+/** Workloads that are compared with each other must not differ in this too. */
+export const eitherPipelining = ({ kind, alone }: Workload) =>
+  kind === 'local' || kind === 'start' || alone ? [UNPIPELINED] : [PIPELINED, UNPIPELINED]
 
 export async function connectIoredis({ workload, variant, port }: Setup): Promise<Redis> {
   const { Cluster, Redis } = await import('ioredis')

@@ -5,7 +5,7 @@ import { median, type Round } from './results'
 import { sum, type Target } from './servers'
 import type { Workload } from './workloads'
 
-const TRIAL_TURNS = 5
+const TRIAL_TURNS = 9
 
 /** One contender on one workload. */
 export class Entrant {
@@ -15,7 +15,7 @@ export class Entrant {
   constructor(
     readonly contender: Contender,
     readonly workers: Worker[],
-    private readonly workload: Workload,
+    readonly workload: Workload,
     private readonly target: Target,
   ) {
     this.variants = contender.variants(workload)
@@ -23,8 +23,8 @@ export class Entrant {
   }
 
   async begin(mustFill: boolean): Promise<void> {
-    const { workload, target } = this
-    await this.all((worker) => worker.ask('begin', workload, target.port))
+    const { workload } = this
+    await this.takeWorkers()
     // Each variant has a local tier of its own.
     const unfilled = workload.kind === 'local' ? this.variants : mustFill ? [this.variant] : []
     for (const variant of unfilled) await this.workers[0].ask('fill', variant)
@@ -35,6 +35,7 @@ export class Entrant {
   /** Warms each variant up, and keeps the one that does best over a few short turns. */
   async chooseVariant(seconds: number): Promise<void> {
     if (this.workload.kind === 'start') return
+    await this.takeWorkers()
     if (this.workers.some(({ isWarm }) => !isWarm))
       for (const variant of this.variants) await this.run(variant, seconds * 2)
     for (const worker of this.workers) worker.isWarm = true
@@ -54,6 +55,8 @@ export class Entrant {
 
   async round(seconds: number): Promise<Round> {
     if (this.workload.kind === 'start') return this.startUp()
+    // Not counted: the other workload has filled the CPU's caches with its own keys.
+    if (await this.takeWorkers()) await this.run(this.variant, seconds / 2)
     const { result: ran, ...cost } = await this.metered(() => this.run(this.variant, seconds))
     // Most short rounds miss the work that is done once a second. So it is done now, where it cannot land in the next
     // contender's round, and this round is charged its share.
@@ -70,6 +73,15 @@ export class Entrant {
 
   async end(): Promise<void> {
     await this.all((worker) => worker.ask('end'))
+  }
+
+  /** Returns whether they had been on another workload. */
+  private async takeWorkers(): Promise<boolean> {
+    const { workload, workers, target } = this
+    if (workers.every((worker) => worker.workload === workload)) return false
+    for (const worker of workers) worker.workload = workload
+    await this.all((worker) => worker.ask('begin', workload, target.port))
+    return true
   }
 
   private async run(variant: string, seconds: number) {

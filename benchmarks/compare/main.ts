@@ -12,7 +12,7 @@ import { BENCHMARKS, Pool, prepare, ROOT } from './processes'
 import { emptyResults, type Results, readResults, saveResults } from './results'
 import { startServers } from './servers'
 import { tables, withTables } from './tables'
-import { allWorkloads, datasetOf, type Workload } from './workloads'
+import { allWorkloads, datasetOf, heatsOf, type Workload } from './workloads'
 
 interface Flags extends Plan {
   only?: RegExp
@@ -64,29 +64,34 @@ async function run(lineUp: Map<Workload, Contender[]>, flags: Flags, file: strin
     }
     let dataset: string | undefined
     const filled = new Set<Contender>()
-    for (const [workload, entered] of lineUp) {
+    for (const heat of heatsOf([...lineUp.keys()])) {
       const startedAt = performance.now()
-      const { name } = workload
-      await servers.over(workload.link, async (target) => {
-        if (datasetOf(workload) !== dataset) {
-          dataset = datasetOf(workload)
-          filled.clear()
-          await target.empty()
+      const [{ link, kind }] = heat
+      await servers.over(link, async (target) => {
+        const entrants: Entrant[] = []
+        for (const workload of heat) {
+          if (datasetOf(workload) !== dataset) {
+            dataset = datasetOf(workload)
+            filled.clear()
+            if (workload === heat[0]) await target.empty()
+          }
+          const own = (lineUp.get(workload) ?? []).map(
+            (each) => new Entrant(each, pool.take(each.name, workload.processes), workload, target),
+          )
+          await Promise.all(own.map((entrant) => entrant.begin(!filled.has(entrant.contender))))
+          for (const { contender } of own) filled.add(contender)
+          entrants.push(...own)
         }
-        const entrants = entered.map(
-          (each) => new Entrant(each, pool.take(each.name, workload.processes), workload, target),
-        )
-        await Promise.all(entrants.map((entrant) => entrant.begin(!filled.has(entrant.contender))))
-        for (const contender of entered) filled.add(contender)
-        if (flags.profile) results.profiles[name] = { ...results.profiles[name], ...(await profile(entrants, flags)) }
-        else results.workloads[name] = await measure(workload, entrants, target, flags, results.workloads[name] ?? {})
-        await Promise.all(entrants.map((entrant) => entrant.end()))
+        await (flags.profile ? profile(entrants, flags, results) : measure(entrants, target, flags, results))
+        for (const entrant of entrants) await entrant.end()
       })
       saveResults(file, results)
-      const show = flags.profile ? tables.profiles : workload.kind === 'start' ? tables.startup : tables.details
+      const show = flags.profile ? tables.profiles : kind === 'start' ? tables.startup : tables.details
       const took = `${Math.round((performance.now() - startedAt) / 1000)} s`
-      const own = { workloads: { [name]: results.workloads[name] }, profiles: { [name]: results.profiles[name] } }
-      console.log(`${show({ ...results, ...own })}\n(${took})\n`)
+      const ofHeat = <T>(all: Record<string, T>) => Object.fromEntries(heat.map(({ name }) => [name, all[name]]))
+      console.log(
+        `${show({ ...results, workloads: ofHeat(results.workloads), profiles: ofHeat(results.profiles) })}\n(${took})\n`,
+      )
     }
     return results
   } finally {

@@ -1,7 +1,7 @@
 import { tagOf } from './contenders'
 import type { Entrant } from './entrant'
 import { profiled } from './profile'
-import { type Cell, fastestLibrary, type Measured, type Profile, typical } from './results'
+import { fastestLibrary, type Measured, type Profile, type Results, typical } from './results'
 import type { Target } from './servers'
 import type { Workload } from './workloads'
 
@@ -22,21 +22,25 @@ function* interleaved<T>(entrants: T[], rounds: number): Generator<T> {
   }
 }
 
-/** Measures one workload. What it returns replaces the entrants' cells in `earlier`, and keeps the others. */
-export async function measure(workload: Workload, entrants: Entrant[], target: Target, plan: Plan, earlier: Measured) {
-  const measured = { ...earlier }
-  const cellOf = ({ contender }: Entrant): Cell => measured[contender.name]
+/** Replaces the entrants' cells in the results, and keeps the others. */
+export async function measure(entrants: Entrant[], target: Target, plan: Plan, { workloads }: Results) {
   for (const entrant of entrants) {
+    const { workload, contender } = entrant
     await entrant.chooseVariant(plan.seconds)
-    const bytes = workload.sized ? await target.sizeOf(tagOf(entrant.contender)) : undefined
-    measured[entrant.contender.name] = { variant: entrant.variant, seconds: plan.seconds, rounds: [], bytes }
+    const bytes = workload.sized ? await target.sizeOf(tagOf(contender)) : undefined
+    const cell = { variant: entrant.variant, seconds: plan.seconds, rounds: [], bytes }
+    workloads[workload.name] = { ...workloads[workload.name], [contender.name]: cell }
   }
+  for (const entrant of interleaved(entrants, plan.rounds)) {
+    workloads[entrant.workload.name][entrant.contender.name].rounds.push(await entrant.round(plan.seconds))
+  }
+  const [{ workload }] = entrants
+  if (workload.paced) await measureLatency(workload, entrants, plan, workloads[workload.name])
+}
 
-  for (const entrant of interleaved(entrants, plan.rounds))
-    cellOf(entrant).rounds.push(await entrant.round(plan.seconds))
-
+async function measureLatency(workload: Workload, entrants: Entrant[], plan: Plan, measured: Measured) {
   const rival = fastestLibrary(measured)
-  if (!workload.paced || !rival) return measured
+  if (!rival) return
   // A partial run that leaves the rival out meets the rate that it met.
   const rate = measured[rival].paced?.rate ?? Math.round(PACED_SHARE * typical(measured[rival], 'perSecond'))
   const paced = entrants.filter(
@@ -44,16 +48,15 @@ export async function measure(workload: Workload, entrants: Entrant[], target: T
   )
   for (const entrant of interleaved(paced, Math.ceil(plan.rounds / PACED_LENGTH))) {
     const [worker] = entrant.workers
-    const cell = cellOf(entrant)
+    const cell = measured[entrant.contender.name]
     cell.paced ??= { rate, rounds: [] }
     cell.paced.rounds.push(await worker.ask('pace', entrant.variant, rate, plan.seconds * PACED_LENGTH))
     await worker.ask('chores', entrant.variant)
   }
-  return measured
 }
 
 /** A few long rounds for each entrant under the profiler, of which the one with the middle speed is kept. */
-export async function profile(entrants: Entrant[], { rounds, seconds }: Plan) {
+export async function profile(entrants: Entrant[], { rounds, seconds }: Plan, { profiles }: Results) {
   const taken = new Map(entrants.map((entrant) => [entrant, [] as Profile[]]))
   for (const entrant of entrants) await entrant.chooseVariant(seconds)
   for (const entrant of interleaved(entrants, PROFILED_ROUNDS)) {
@@ -61,6 +64,8 @@ export async function profile(entrants: Entrant[], { rounds, seconds }: Plan) {
     const { result, shares } = await profiled(entrant.workers[0].pid, round)
     taken.get(entrant)?.push({ ...result, shares })
   }
-  const middle = (profiles: Profile[]) => profiles.sort((a, b) => a.perSecond - b.perSecond)[PROFILED_ROUNDS >> 1]
-  return Object.fromEntries([...taken].map(([{ contender }, profiles]) => [contender.name, middle(profiles)]))
+  for (const [{ workload, contender }, own] of taken) {
+    const middle = own.sort((a, b) => a.perSecond - b.perSecond)[PROFILED_ROUNDS >> 1]
+    profiles[workload.name] = { ...profiles[workload.name], [contender.name]: middle }
+  }
 }

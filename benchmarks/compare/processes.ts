@@ -5,6 +5,7 @@ import { pathToFileURL } from 'node:url'
 import { buildSync } from 'esbuild'
 import { codeListOf } from './profile'
 import type { Commands } from './worker'
+import type { Workload } from './workloads'
 
 export const BENCHMARKS = join(__dirname, '..')
 export const ROOT = join(BENCHMARKS, '..')
@@ -23,6 +24,7 @@ export function prepare({ build }: { build: boolean }): void {
 export class Worker {
   /** Its code has been run for long enough to be compiled. */
   isWarm = false
+  workload: Workload | undefined
   private readonly child: ChildProcess
 
   constructor(

@@ -26,7 +26,7 @@ export interface Workload {
   sized?: boolean
   /** Also run the typed functions, node-redis and every baseline. */
   everyone?: boolean
-  /** Only redis-breakwater and the MGET limit run it. */
+  /** Only redis-breakwater and the MGET limit run it. Such workloads are compared with each other. */
   alone?: boolean
 }
 
@@ -93,6 +93,12 @@ export function allWorkloads(traceFolder?: string): Workload[] {
     workload('invalidate', { kind: 'invalidate' }),
     workload('start-up', { kind: 'start', keys: 1 }),
   ]
+}
+
+/** Groups workloads whose rounds are interleaved, so that the machine's drift is not in the ratio of two of them. */
+export function heatsOf(workloads: Workload[]): Workload[][] {
+  const together = workloads.filter(({ alone }) => alone)
+  return workloads.flatMap((workload) => (!workload.alone ? [[workload]] : workload === together[0] ? [together] : []))
 }
 
 /** Two workloads with the same answer can share what is in Redis. One that writes shares with none. */

@@ -21,7 +21,9 @@ export class Lookups<Id, V> {
    * The last get of each key. Gets share a read only while it is unsent: one already sent might miss an invalidation
    * that they have seen.
    */
-  private unsent = new Map<string, Get<Id, V>>()
+  private unsent: Map<string, Get<Id, V>> | undefined
+  /** The batch's first get. While it is alone, it is spared the table. */
+  private first: Get<Id, V> | undefined
   private readonly waits: Timeouts
   private readonly waitsWithStale: Timeouts
   /** The filter rejected most of the last batch. */
@@ -42,15 +44,18 @@ export class Lookups<Id, V> {
   }
 
   add(get: Get<Id, V>): void {
-    const last = this.unsent.get(get.key)
-    this.unsent.set(get.key, get)
+    const { first } = this
+    if (first) this.unsent ??= new Map<string, Get<Id, V>>().set(first.key, first)
+    else this.first = get
+    const last = this.unsent?.get(get.key)
+    this.unsent?.set(get.key, get)
     if (last) last.next = get
     else this.batcher.add(get)
   }
 
   private send(gets: Get<Id, V>[]): Promise<void> {
     const { local, shared } = this.parts
-    this.unsent = new Map()
+    this.first = this.unsent = undefined
     const { misses } = this
     const asked = misses.mayTakeEarly ? gets.filter((get) => !misses.takeEarly(get)) : gets
     // A copy made before the subscription is up would be thrown away as it starts.
@@ -73,12 +78,11 @@ export class Lookups<Id, V> {
 
   private look(gets: Get<Id, V>[]): Promise<void> {
     const { store, local, bloom, shared } = this.parts
-    const keys = gets.map(({ key }) => key)
     const stamp = local?.stamp()
-    if (!this.isFlooded) return store.peek(keys).then((peeks) => this.answerAll(gets, peeks, stamp))
+    if (!this.isFlooded) return store.peek(gets).then((peeks) => this.answerAll(gets, peeks, stamp))
     // In a flood nearly every id needs the filter, so it is asked in the same write. Otherwise a hit pays nothing for it.
     const [peeking, absent] = shared.health.connection.together(
-      () => [store.peek(keys), bloom?.areAbsent(keys)] as const,
+      () => [store.peek(gets), bloom?.areAbsent(gets.map(({ key }) => key))] as const,
     )
     return peeking.then((peeks) => this.answerAll(gets, peeks, stamp, absent))
   }

@@ -67,8 +67,9 @@ export class Store {
     return this.shared.health.isDown(this.keyStart + key)
   }
 
-  peek(keys: string[], timed = this.isTimed) {
-    return peek(this.shared.runner, this.inRedis(keys), timed, this.binary)
+  peek(wanted: { key: string }[], timed = this.isTimed) {
+    const keys = wanted.map(({ key }) => this.keyStart + key)
+    return peek(this.shared.runner, keys, timed, this.binary)
   }
 
   getOrLock(key: string, aheadMs: number, done: Done<Read<Value> | Failed>): void {

@@ -130,10 +130,7 @@ export class Warmer<Id, V> {
   private async dueAmong<T extends { key: string }>(wanted: T[], aheadMs: number): Promise<T[]> {
     const { store, local } = this.parts
     const stamp = local?.stamp()
-    const peeks = await store.peek(
-      wanted.map(({ key }) => key),
-      true,
-    )
+    const peeks = await store.peek(wanted, true)
     return wanted.filter(({ key }, at) => {
       const peek = peeks[at]
       if (peek.status !== 'found' || this.flights.unconfirmed(key)) return true

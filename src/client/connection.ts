@@ -1,4 +1,5 @@
 export type Value = string | Buffer
+export type Keys = readonly string[]
 
 /** An ioredis client (standalone, Sentinel or Cluster) or a node-redis client or cluster. */
 export interface RedisClient {
@@ -23,17 +24,11 @@ export interface Subscriber {
 export interface Connection {
   readonly keyPrefix: string
   readonly isCluster: boolean
-  evaluate(
-    command: 'eval' | 'evalsha',
-    script: string,
-    keys: string[],
-    args: Value[],
-    binary: boolean,
-  ): Promise<unknown>
+  evaluate(command: 'eval' | 'evalsha', script: string, keys: Keys, args: Value[], binary: boolean): Promise<unknown>
   /** In Cluster the keys share a slot. It keeps its place among the script calls for those keys. */
-  mget(keys: string[], binary: boolean): Promise<(Value | null)[]>
+  mget(keys: Keys, binary: boolean): Promise<(Value | null)[]>
   /** The same for keys that share only a node. It never overtakes an earlier call, but may fall behind a later one. */
-  read(keys: string[], binary: boolean): Promise<(Value | null)[]>
+  read(keys: Keys, binary: boolean): Promise<(Value | null)[]>
   /** Commands that `send` issues leave in one write for each node. */
   together<T>(send: () => T): T
   /** Names the node that serves a key. */

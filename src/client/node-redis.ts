@@ -1,5 +1,5 @@
 import { ignore } from '../errors'
-import { anyOf, type Connection, type Emitter, listenTo, type Value } from './connection'
+import { anyOf, type Connection, type Emitter, type Keys, listenTo, type Value } from './connection'
 import { type DirectGet, readShard } from './shard-read'
 import { slotOf } from './slot'
 
@@ -41,7 +41,7 @@ export function overNodeRedis(redis: NodeRedis): Connection {
   const isCluster = 'nodeClient' in redis
   const keyPrefix = String((isCluster ? redis._options : redis.options)?.keyPrefix ?? '')
 
-  function send(head: string[], keys: string[], args: Value[], binary: boolean) {
+  function send(head: string[], keys: Keys, args: Value[], binary: boolean) {
     const prefixed = keyPrefix ? keys.map((key) => keyPrefix + key) : keys
     const command = [...head, ...prefixed, ...args]
     const options = binary ? AS_BUFFERS : AS_TEXT
@@ -57,7 +57,7 @@ export function overNodeRedis(redis: NodeRedis): Connection {
   }
 
   /** The cluster routes a call over several microtasks, and a read must not overtake a write that came before it. */
-  async function readAfterRouting(keys: string[], binary: boolean) {
+  async function readAfterRouting(keys: Keys, binary: boolean) {
     await Promise.resolve()
     await new Promise((resolve) => process.nextTick(resolve))
     return readShard({ mget, keyPrefix }, directGet(masterOf(keys[0])?.client, binary), keys, binary)

@@ -1,4 +1,4 @@
-import type { Connection, Value } from './connection'
+import type { Connection, Keys, Value } from './connection'
 import { slotOf } from './slot'
 
 /** GET on a node's own connection. */
@@ -12,7 +12,7 @@ export type DirectGet = (key: string) => Promise<Value | null>
 export function readShard(
   { mget, keyPrefix }: Pick<Connection, 'mget' | 'keyPrefix'>,
   direct: DirectGet | undefined,
-  keys: string[],
+  keys: Keys,
   binary: boolean,
 ): Promise<(Value | null)[]> {
   const slot = slotOf(keyPrefix + keys[0])

@@ -1,5 +1,5 @@
 import { type Duration, invalid, jitterOf, milliseconds, nonEmptyText, onlyOptions, windowMs } from '../checks'
-import type { Value } from '../client/connection'
+import type { Keys, Value } from '../client/connection'
 import { AbandonedCall } from '../client/failure'
 import { ignore } from '../errors'
 import type { Extension, Granted, LogicalRead, Read, Removal, Unlock, Write } from './outcomes'
@@ -48,7 +48,6 @@ export interface Fill {
 }
 
 export type ValueOf<Binary> = Binary extends true ? Buffer : string
-type Keys = readonly string[]
 
 export function checkedKey(key: string): string {
   if (typeof key === 'string') return key
@@ -87,12 +86,12 @@ const ms = (name: string, duration: Duration, least?: number) => String(millisec
 
 /** The batch form of each entry script. Outcomes come in the order given, and one key's failure is its own. */
 export function entryScripts(runner: Runner) {
-  function call<T extends Write | Unlock | Extension | Removal>(script: ScriptName, keys: string[], args: Value[]) {
+  function call<T extends Write | Unlock | Extension | Removal>(script: ScriptName, keys: Keys, args: Value[]) {
     return runner.run(script, keys, args).then((reply) => decodeOutcomes<T>(script, reply))
   }
 
   function lock<T extends LogicalRead<Value>>(script: ScriptName, keys: Keys, args: string[], binary = false) {
-    return runner.inBatches(each('keys', keys, checkedKey), itself, (_, batch) =>
+    return runner.inBatches(each('keys', keys, checkedKey), itself, (batch) =>
       runner.run(script, batch, [newNonce(), ...args], binary).then(
         (reply) => decodeOutcomes<T>(script, reply),
         (error) => {
@@ -104,7 +103,7 @@ export function entryScripts(runner: Runner) {
   }
 
   /** Nobody will load under a grant that came too late, and everyone else would wait for it to lapse. */
-  async function releaseLateGrants(script: ScriptName, keys: string[], abandoned: AbandonedCall) {
+  async function releaseLateGrants(script: ScriptName, keys: Keys, abandoned: AbandonedCall) {
     const outcomes = decodeOutcomes<LogicalRead>(script, await abandoned.lateReply())
     const grants = outcomes.flatMap((read, at) => ('token' in read ? { key: keys[at], token: read.token } : []))
     await scripts.compareAndUnlockMany(grants)
@@ -139,11 +138,11 @@ export function entryScripts(runner: Runner) {
       return runner.inBatches(
         each('entries', fills, checkValue),
         keyOf,
-        (batch, keys) => {
+        (batch) => {
           const args = [batch[0].value, ttl, tokenOf(batch[0]), ...rest]
           for (let at = 1; at < batch.length; at++) args.push(batch[at].value, tokenOf(batch[at]))
           if (batch.length > 1) args.push('brief')
-          return call<Write>('set-with-jitter', keys, args)
+          return call<Write>('set-with-jitter', batch.map(keyOf), args)
         },
         { bytesOf: ({ value }) => value.length },
       )
@@ -153,30 +152,30 @@ export function entryScripts(runner: Runner) {
       const { channel = '', seed = '' } = onlyOptions('set-null-marker', options, ['ttl', 'jitter', 'channel', 'seed'])
       const ttl = ms('ttl', options.ttl)
       const rest = [String(jitterOf(options.jitter)), channel, `${seed}`]
-      return runner.inBatches(each('entries', fills, checkFill), keyOf, (batch, keys) => {
+      return runner.inBatches(each('entries', fills, checkFill), keyOf, (batch) => {
         const [first, ...others] = batch.map(tokenOf)
-        return call<Write>('set-null-marker', keys, [ttl, first, ...rest, ...others])
+        return call<Write>('set-null-marker', batch.map(keyOf), [ttl, first, ...rest, ...others])
       })
     },
 
     async compareAndUnlockMany(locks: readonly Lock[], options: UnlockOptions = {}) {
       const { backoff = 0, channel = '' } = onlyOptions('compare-and-unlock', options, ['backoff', 'channel'])
       const rest = [ms('backoff', backoff, 0), channel]
-      return runner.inBatches(each('locks', locks, checkLock), keyOf, (batch, keys) =>
-        call<Unlock>('compare-and-unlock', keys, [...batch.map(tokenOf), ...rest]),
+      return runner.inBatches(each('locks', locks, checkLock), keyOf, (batch) =>
+        call<Unlock>('compare-and-unlock', batch.map(keyOf), [...batch.map(tokenOf), ...rest]),
       )
     },
 
     async extendLockMany(locks: readonly Lock[], options: { lockTtl: Duration }) {
       const lockTtl = ms('lockTtl', onlyOptions('extend-lock', options, ['lockTtl']).lockTtl)
-      return runner.inBatches(each('locks', locks, checkLock), keyOf, (batch, keys) =>
-        call<Extension>('extend-lock', keys, [...batch.map(tokenOf), lockTtl]),
+      return runner.inBatches(each('locks', locks, checkLock), keyOf, (batch) =>
+        call<Extension>('extend-lock', batch.map(keyOf), [...batch.map(tokenOf), lockTtl]),
       )
     },
 
     async invalidateMany(keys: Keys, options: Announced = {}) {
       const { channel = '' } = onlyOptions('invalidate', options, ['channel'])
-      return runner.inBatches(each('keys', keys, checkedKey), itself, (_, batch) =>
+      return runner.inBatches(each('keys', keys, checkedKey), itself, (batch) =>
         call<Removal>('invalidate', batch, [channel]),
       )
     },

@@ -1,4 +1,4 @@
-import type { Value } from '../client/connection'
+import type { Keys, Value } from '../client/connection'
 import type { Failed, Runner } from './runner'
 
 /** A class, because V8 may decide to make a literal in the old generation, where it would keep its value alive. */
@@ -40,22 +40,17 @@ function open(raw: Value | null, freshFor: number | undefined): Peek {
  * needs no atomic decision. When `timed`, fresh-for goes just ahead in the same write: whatever MGET then finds is
  * the value that was timed, or a newer one.
  */
-export function peek(
-  runner: Runner,
-  keys: readonly string[],
-  timed: boolean,
-  binary: boolean,
-): Promise<(Peek | Failed)[]> {
+export function peek(runner: Runner, keys: Keys, timed: boolean, binary: boolean): Promise<(Peek | Failed)[]> {
   const { connection } = runner
   if (timed) {
-    return runner.inBatches(keys, String, async (_, batch) => {
+    return runner.inBatches(keys, String, async (batch) => {
       const [times, raws] = await Promise.all(
         connection.together(() => [runner.run('fresh-for', batch, []), connection.mget(batch, binary)] as const),
       )
       return (times as unknown[]).map((time, at) => (time === null ? UNDECIDED : open(raws[at], Number(time))))
     })
   }
-  const untimed = (_: unknown, batch: string[]) =>
+  const untimed = (batch: Keys) =>
     connection.read(batch, binary).then((raws) => {
       const peeks = raws.map((raw) => open(raw, undefined))
       // Rare in a cache that needs no times: mostly a fresh value under the lock of a refresh.

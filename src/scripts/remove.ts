@@ -6,7 +6,7 @@ const GONE: Gone = { status: 'gone' }
 
 /** Invalidates without asking which keys had an entry. Those answers cost both sides more than the deletes do. */
 export function remove(runner: Runner, keys: readonly string[], channel = ''): Promise<(Gone | Failed)[]> {
-  return runner.inBatches(keys, String, (_, batch) =>
+  return runner.inBatches(keys, String, (batch) =>
     runner.run('invalidate', batch, [channel, 'count']).then(() => batch.map(() => GONE)),
   )
 }

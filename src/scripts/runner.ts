@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto'
-import type { Connection, Value } from '../client/connection'
+import type { Connection, Keys, Value } from '../client/connection'
 import { redisFailure } from '../client/failure'
 import { slotOf } from '../client/slot'
 import { BreakwaterError, ignore, messageOf } from '../errors'
@@ -56,7 +56,7 @@ export class Runner {
     })
   }
 
-  run(script: ScriptName, keys: string[], args: Value[], binary = false): Promise<unknown> {
+  run(script: ScriptName, keys: Keys, args: Value[], binary = false): Promise<unknown> {
     return this.connection.evaluate('evalsha', pack[script].sha, keys, args, binary).catch(async (error) => {
       try {
         if (isNoScript(error)) return await this.reloadAndRun(script, keys, args, binary)
@@ -74,11 +74,11 @@ export class Runner {
   inBatches<Item, Outcome>(
     items: readonly Item[],
     keyOf: (item: Item) => string,
-    call: (items: readonly Item[], keys: string[]) => Promise<Outcome[]>,
+    call: (items: readonly Item[]) => Promise<Outcome[]>,
     rules?: SplitRules<Item>,
   ): Promise<(Outcome | Failed)[]> {
     const send = (batch: readonly Item[]) =>
-      call(batch, batch.map(keyOf)).catch((error): Failed[] =>
+      call(batch).catch((error): Failed[] =>
         new Array(batch.length).fill({ status: 'error', error: redisFailure(error) }),
       )
     const isOneCall = !this.connection.isCluster && !rules?.bytesOf && items.length > 0 && items.length <= MAX_BATCH
@@ -121,7 +121,7 @@ export class Runner {
    * The first call to meet NOSCRIPT sends the source with EVAL, which needs no SCRIPT right and reaches just the node
    * that lacks it. The other calls in flight wait for that, and try the SHA again.
    */
-  private async reloadAndRun(script: ScriptName, keys: string[], args: Value[], binary: boolean): Promise<unknown> {
+  private async reloadAndRun(script: ScriptName, keys: Keys, args: Value[], binary: boolean): Promise<unknown> {
     const { sha, source } = pack[script]
     const where = `${script} ${this.connection.shardOf(keys[0])}`
     const withSource = () => this.connection.evaluate('eval', source, keys, args, binary)

@@ -53,10 +53,13 @@ export class Entrant {
     this.variant = fastest[0]
   }
 
+  /** Call it before each round. Another workload may have had the workers, and filled the CPU's caches with its keys. */
+  async resume(seconds: number): Promise<void> {
+    if (await this.takeWorkers()) await this.run(this.variant, seconds / 2)
+  }
+
   async round(seconds: number): Promise<Round> {
     if (this.workload.kind === 'start') return this.startUp()
-    // Not counted: the other workload has filled the CPU's caches with its own keys.
-    if (await this.takeWorkers()) await this.run(this.variant, seconds / 2)
     const { result: ran, ...cost } = await this.metered(() => this.run(this.variant, seconds))
     // Most short rounds miss the work that is done once a second. So it is done now, where it cannot land in the next
     // contender's round, and this round is charged its share.

@@ -26,6 +26,8 @@ const REVIVE: Record<string, (flat: never) => unknown> = {
 /** Copies a value into a tree that JSON can hold. */
 class Flattener {
   readonly marks: Mark[] = []
+  /** False once a part of the value has been left for JSON to rewrite. */
+  isCopy = true
   private readonly path: Step[] = []
   private readonly ancestors: object[] = []
 
@@ -45,9 +47,13 @@ class Flattener {
         if (value === null) return null
         if (this.ancestors.includes(value)) this.refuse('refers to an object that contains it')
         if (this.ancestors.push(value) > MAX_DEPTH) this.refuse(`is nested more than ${MAX_DEPTH} deep`)
+        const marksBefore = this.marks.length
         const flat = this.flattenObject(value)
         this.ancestors.pop()
-        return flat
+        // A hidden toJSON may be there to leave a secret out, and the copy would not have it.
+        if (this.marks.length > marksBefore || !('toJSON' in value)) return flat
+        this.isCopy = false
+        return value
       }
       default:
         return this.refuse(`is a ${typeof value}`)
@@ -111,9 +117,9 @@ class Flattener {
 export function encodeAndCopy(value: unknown): { stored: string; copy: unknown } {
   const flattener = new Flattener()
   const tree = flattener.flatten(value)
-  if (flattener.marks.length === 0) return { stored: JSON.stringify(tree), copy: tree }
   const root: Root = [tree, flattener.marks]
-  return { stored: MARKED + JSON.stringify(root), copy: revive(root) }
+  const stored = flattener.marks.length === 0 ? JSON.stringify(tree) : MARKED + JSON.stringify(root)
+  return { stored, copy: flattener.isCopy ? revive(root) : decode(stored) }
 }
 
 export function encode(value: unknown): string {

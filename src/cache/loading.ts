@@ -76,16 +76,14 @@ export class Loading<Id, V> {
       end(undefined, reason)
       Context.abort(context, reason)
     }, startedAt)
-    let loading: Promise<unknown>
+    const fail = (error: unknown) => end(undefined, error)
     try {
-      loading = Promise.resolve(isSingle ? load(id, context) : this.loadMany(wanted, context))
+      const loading = Promise.resolve(isSingle ? load(id, context) : this.loadMany(wanted, context))
+      loading.then((result) => end(isSingle ? [result] : (result as unknown[])), fail)
     } catch (error) {
-      loading = Promise.reject(error)
+      // Later, like any other failure: the origin is still walking its queue.
+      queueMicrotask(() => fail(error))
     }
-    loading.then(
-      (result) => end(isSingle ? [result] : (result as unknown[])),
-      (error) => end(undefined, error),
-    )
   }
 
   private tooSlow(): BreakwaterError {

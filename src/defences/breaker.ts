@@ -37,6 +37,11 @@ export class Breaker {
     } else if (this.state === 'closed') this.samples.success(CircuitState.Closed)
   }
 
+  /** The load's end says nothing about the origin. After such a trial the old failures stand, so one more reopens it. */
+  excuse(isTrial: boolean): void {
+    if (isTrial) this.enter('closed')
+  }
+
   fail(isTrial: boolean, error: unknown): void {
     this.lastFailure = error
     if (!isTrial && !(this.state === 'closed' && this.samples.failure(CircuitState.Closed))) return

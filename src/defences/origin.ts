@@ -237,8 +237,9 @@ export class Origin<J extends Job> {
       const { refusal } = breaker
       const isTrial = !refusal && breaker.begin()
       const end: Called = (results, error) => {
-        if (!results && !isRefusal(error) && !hasCode(error, 'CODEC_ERROR')) breaker.fail(isTrial, error)
-        else if (results || isTrial) breaker.succeed(isTrial)
+        if (results) breaker.succeed(isTrial)
+        else if (isRefusal(error) || hasCode(error, 'CODEC_ERROR')) breaker.excuse(isTrial)
+        else breaker.fail(isTrial, error)
         slots.end(slot)
         for (let at = 0; at < group.length; at++) results ? group[at].succeed(results[at]) : group[at].fail(error)
       }

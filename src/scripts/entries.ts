@@ -54,11 +54,14 @@ export function checkedKey(key: string): string {
   throw invalid('key', 'a string', key)
 }
 
-/** Checked before anything is sent, so that a bad item cannot leave a batch half applied. */
+/**
+ * Checked before anything is sent, so that a bad item cannot leave a batch half applied. Copied, because a call may be
+ * sent again after its caller has reused the array.
+ */
 function each<T>(name: string, items: readonly T[], check: (item: T) => void): readonly T[] {
   if (!Array.isArray(items)) throw invalid(name, 'an array', items)
   for (const item of items) check(item)
-  return items
+  return [...items]
 }
 
 function checkFill({ key, token }: Fill): void {

@@ -43,7 +43,6 @@ test('a miss equals a hit also where JSON changes a value, and shares no part wi
   const row = {
     bare: Object.assign(Object.create(null), { a: 1 }),
     list: Object.assign([1], { extra: 2 }),
-    hidden: Object.defineProperty({ a: 1 }, 'toJSON', { value: () => 'other' }),
     get changing() {
       return ++reads
     },
@@ -55,6 +54,12 @@ test('a miss equals a hit also where JSON changes a value, and shares no part wi
   assert.deepEqual(miss, await cache.get(1))
   assert.equal(cache.stats().redisHits, 1)
   assert.equal(new Set([miss.first, miss.second, twice].flatMap((list) => [list, ...list])).size, 9)
+})
+
+test('a hidden toJSON decides what is stored, and what a miss is given', async () => {
+  const user = Object.defineProperty({ id: 1, password: 'secret' }, 'toJSON', { value: () => ({ id: 1 }) })
+  const cache = rig.cache({ load: () => ({ user, at: new Date(0) }) })
+  for (const _ of ['miss', 'hit']) assert.deepEqual(await cache.get(1), { user: { id: 1 }, at: new Date(0) })
 })
 
 test('values that are stored today open in every later release', () => {

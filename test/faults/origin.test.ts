@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict'
 import { describe, test } from 'node:test'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { BreakwaterError } from '../../src'
 import { command } from '../support/servers'
 import { deferred, eventually } from '../support/wait'
 import { connectMember, database, range, serverFor } from './rig'
@@ -140,6 +141,16 @@ describe('the breaker', () => {
     assert.equal(await cache.get(3), 1)
     assert.deepEqual(await codesOf([cache.get(4, { load: fail })]), ['down'])
     assert.deepEqual(states, ['open', 'half-open', 'open', 'half-open', 'closed'])
+  })
+
+  test('a trial load that is itself refused leaves the old failures standing', async (t) => {
+    const { cache } = await connectMember(t, await serverFor(t))
+    await openBreaker(cache)
+    await sleep(1010)
+    const refused = () => Promise.reject(new BreakwaterError('ORIGIN_BUSY', 'another cache is busy'))
+    await assert.rejects(cache.get(1, { load: refused }), { code: 'ORIGIN_BUSY' })
+    assert.deepEqual(await codesOf([cache.get(2, { load: fail })]), ['down'])
+    assert.equal(cache.stats().breaker, 'open')
   })
 
   test('while it is open, loads are refused without waiting for permits', async (t) => {

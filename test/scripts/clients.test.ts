@@ -102,6 +102,19 @@ for (const { name, open, sharded, prefix = '' } of CLIENTS) {
       assert.deepEqual([found.value, found.freshFor > 0, missing.status], [value, true, 'undecided'])
     })
 
+    test('a batch that is sent again names its own keys, though the caller has reused the array', async () => {
+      await scripts.setWithJitterMany(
+        ['{t}old', '{t}next'].map((key) => ({ key, value: 'v' })),
+        { ttl: '1m' },
+      )
+      await onEach('SCRIPT', 'FLUSH')
+      const keys = ['{t}old']
+      const removing = scripts.invalidateMany(keys)
+      keys[0] = '{t}next'
+      await removing
+      assert.deepEqual([await scripts.invalidate('{t}old'), await scripts.invalidate('{t}next')], [false, true])
+    })
+
     test('two batches across all slots succeed at once after SCRIPT FLUSH, in order', async () => {
       await onEach('SCRIPT', 'FLUSH')
       const cycle = async (keys) => {

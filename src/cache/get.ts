@@ -1,3 +1,4 @@
+import type { AsyncResource } from 'node:async_hooks'
 import { performance } from 'node:perf_hooks'
 import type { Value } from '../client/connection'
 import { BreakwaterError, hasCode, ignore } from '../errors'
@@ -61,6 +62,7 @@ export class Get<Id, V> implements Waiter<Id, V> {
     readonly key: string,
     readonly id: Id,
     readonly load: Loader<Id, V> | undefined,
+    readonly scope: AsyncResource,
     /** Its place in a `getMany`, or -1. */
     private readonly index: number,
     private resolve: (value: V | null, index: number) => void,
@@ -141,7 +143,7 @@ export class Get<Id, V> implements Waiter<Id, V> {
     reporter.counters.fallbacks++
     shared.events.emit.fallback?.({ cache: settings.name, key, error })
     const last = async () => fallback(id, error)
-    last().then((value) => this.resolve(value ?? null, this.index), this.reject)
+    this.scope.runInAsyncScope(last).then((value) => this.resolve(value ?? null, this.index), this.reject)
   }
 
   private answerStale(error: unknown): boolean {

@@ -1,3 +1,4 @@
+import type { AsyncResource } from 'node:async_hooks'
 import type { Stamp } from '../defences/local-tier'
 import { isRefusal, type Job } from '../defences/origin'
 import { hasCode } from '../errors'
@@ -28,6 +29,7 @@ export class Load<Id, V> implements Job, Wanted<Id, V> {
   readonly key: string
   readonly id: Id
   readonly load: Loader<Id, V> | undefined
+  readonly scope: AsyncResource
   readonly isGroupable: boolean
   isBackground: boolean
   isQueued = false
@@ -50,6 +52,7 @@ export class Load<Id, V> implements Job, Wanted<Id, V> {
     const { leader, isAnyLive } = round.waiters
     this.key = round.key
     this.id = leader.id
+    this.scope = leader.scope
     this.isBackground = !isAnyLive
     this.isGroupable = loadMany !== undefined && leader.load === undefined
     this.load = leader.load ?? (this.isGroupable && leader.isBulk ? undefined : load)

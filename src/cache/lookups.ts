@@ -179,8 +179,8 @@ export class Lookups<Id, V> {
     return true
   }
 
-  private refresh({ key, id, load, isBulk }: Get<Id, V>): void {
-    const refresher = { id, load, isBulk, isBackground: true, sawValue: true, isSettled: false }
+  private refresh({ key, id, load, scope, isBulk }: Get<Id, V>): void {
+    const refresher = { id, load, scope, isBulk, isBackground: true, sawValue: true, isSettled: false }
     this.flights.join(key, { ...refresher, answer: ignore, fail: ignore }, this.parts.settings.aheadMs)
   }
 }

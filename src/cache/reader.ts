@@ -6,6 +6,7 @@ import type { Lookups } from './lookups'
 import type { Loader } from './options'
 import type { Parts } from './shared'
 import type { Copy } from './values'
+import { currentScope } from './waiters'
 
 /**
  * The start of the read path: `validate` and the local tier. What is left goes on to one look in Redis for a whole
@@ -30,6 +31,7 @@ export class Reader<Id, V> {
   readMany(ids: Id[], load: Loader<Id, V> | undefined): Promise<(V | null)[]> {
     const all = new Promise<(V | null)[]>((resolve, reject) => {
       const values = new Array<V | null>(ids.length)
+      const scope = currentScope()
       let missing = ids.length
       const put = (value: V | null, index: number) => {
         values[index] = value
@@ -40,7 +42,7 @@ export class Reader<Id, V> {
         const key = this.admit(id)
         const copy = key === undefined ? undefined : this.localCopy(key, id)
         if (key === undefined || copy) put(copy ? copy.open() : null, index)
-        else this.enqueue(new Get(this.parts, key, id, load, index, put, reject))
+        else this.enqueue(new Get(this.parts, key, id, load, scope, index, put, reject))
       })
     })
     return this.lendingSlot(all)
@@ -66,7 +68,9 @@ export class Reader<Id, V> {
 
   private readRedis(key: string, id: Id, load: Loader<Id, V> | undefined): Promise<V | null> {
     return this.lendingSlot(
-      new Promise((resolve, reject) => this.enqueue(new Get(this.parts, key, id, load, -1, resolve, reject))),
+      new Promise((resolve, reject) =>
+        this.enqueue(new Get(this.parts, key, id, load, currentScope(), -1, resolve, reject)),
+      ),
     )
   }
 

@@ -1,9 +1,16 @@
+import { AsyncResource } from 'node:async_hooks'
 import type { Loader } from './options'
 import type { Content } from './values'
+
+/** The caller's asynchronous context. A batch has only that of the get which opened it, perhaps for another tenant. */
+export function currentScope(): AsyncResource {
+  return new AsyncResource('redis-breakwater')
+}
 
 /** Someone who needs a fresh value for a key. */
 export interface Waiter<Id, V> {
   readonly id: Id
+  readonly scope: AsyncResource
   /** A loader given with this one get. */
   readonly load?: Loader<Id, V>
   /** It is one of many, so `loadMany` suits it even if it is the only miss. */
@@ -32,7 +39,7 @@ export class Waiters<Id, V> {
     this.waiters = [first]
   }
 
-  /** The one whose id and loader a load uses. */
+  /** The one whose id, loader and scope a load uses. */
   get leader(): Waiter<Id, V> {
     return this.waiters.find(isWaiting) ?? this.waiters[0]
   }

@@ -5,6 +5,7 @@ import { abortable, pause, repeatRandomly, type Schedule } from '../timers'
 import type { Flights } from './flights'
 import type { Parts } from './shared'
 import { stoppable } from './stoppable'
+import { currentScope } from './waiters'
 
 export interface WarmProgress<Id> {
   loaded: number
@@ -155,8 +156,15 @@ export class Warmer<Id, V> {
       try {
         const wasLoaded = await new Promise<boolean>((resolve, fail) => {
           const answer = (_: unknown, loaded: boolean) => resolve(loaded)
-          const waiter = { id, isBulk: true, isBackground: true, sawValue: true, isSettled: false, answer, fail }
-          this.flights.join(key, waiter, aheadMs)
+          const waiter = {
+            id,
+            scope: currentScope(),
+            isBulk: true,
+            isBackground: true,
+            sawValue: true,
+            isSettled: false,
+          }
+          this.flights.join(key, { ...waiter, answer, fail }, aheadMs)
         })
         progress[wasLoaded ? 'loaded' : 'skipped']++
         return

@@ -1,3 +1,4 @@
+import type { AsyncResource } from 'node:async_hooks'
 import { performance } from 'node:perf_hooks'
 import { nextTick } from 'node:process'
 import Denque from 'denque'
@@ -21,6 +22,8 @@ export interface Job {
   readonly isBackground: boolean
   /** It can share one call of the loader with others. */
   readonly isGroupable: boolean
+  /** Where its loader is called. A group's is that of its first job. */
+  readonly scope: AsyncResource
   /** These two are the origin's to set. */
   isQueued: boolean
   queuedAt: number
@@ -174,7 +177,9 @@ export class Origin<J extends Job> {
       const { granted, retryAfter } = budget ? await budget.take(wanted, priority) : { granted: wanted, retryAfter: 0 }
       for (let permits = granted; permits > 0; permits--) {
         const next = this.nextLane()
-        if (next && this.room(next) > 0) this.start(this.takeGroup(next))
+        if (!next || this.room(next) <= 0) continue
+        const group = this.takeGroup(next)
+        group[0].scope.runInAsyncScope(this.start, this, group)
       }
       // The random part keeps one cache or process from always asking just ahead of another.
       if (granted < wanted) await pause(Math.min(Math.max(retryAfter, 4), 50) + Math.random() * 6)

@@ -23,7 +23,7 @@ export function callingSlot(): Slot | undefined {
 
 function enter(slot: Slot, load: (slot: Slot) => void): void {
   if (slot.followed) followedLoaders++
-  // A batch inherits the context of whichever get opened it, which must not pass for this loader's.
+  // The get that needs this load may have been made by another loader, whose slot must not pass for this one's.
   if (followedLoaders > 0) running.run(slot.followed ? slot : undefined, load, slot)
   else load(slot)
 }

@@ -8,7 +8,7 @@ import { startServer } from '../../src/cli/server'
 import { chunks } from '../../src/scripts/runner'
 import { closedLoop } from '../compare/loops'
 
-const PAIRS = 21
+const PAIRS = 61
 const FLEET = 4
 /** A replay is far quicker than life, so each process flushes after this many requests as well as once a second. */
 const FLUSH_EVERY = 1000

@@ -114,8 +114,9 @@ export function entryScripts(runner: Runner) {
 
   function read<T extends LogicalRead<Value>>(script: ScriptName, keys: Keys, options: ReadOptions) {
     const { lockTtl, refreshAhead, binary } = onlyOptions(script, options, ['lockTtl', 'refreshAhead', 'binary'])
-    const args = [ms('lockTtl', lockTtl), refreshAhead === undefined ? '' : ms('refreshAhead', refreshAhead, 0)]
-    return lock<T>(script, keys, keys?.length > 1 ? [...args, 'brief'] : args, binary)
+    const args = [ms('lockTtl', lockTtl)]
+    if (refreshAhead !== undefined) args.push(ms('refreshAhead', refreshAhead, 0))
+    return lock<T>(script, keys, keys?.length > 1 ? [args[0], args[1] ?? '', 'brief'] : args, binary)
   }
 
   const scripts = {

@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks'
 import { invalid } from '../checks'
-import type { Called } from '../defences/origin'
+import { type Called, isRefusal } from '../defences/origin'
 import { BreakwaterError } from '../errors'
 import { idText } from '../ids'
 import { isTracing, traceLoad } from '../observe/tracing'
@@ -27,6 +27,16 @@ class Context implements LoadContext {
   static abort(context: Context, reason: unknown): void {
     context.#controller ??= new AbortController()
     context.#controller.abort(reason)
+  }
+}
+
+/** Looking at a revoked Proxy throws, which further on would leave the load's slot and lock held. */
+function readable(error: unknown): unknown {
+  try {
+    isRefusal(error)
+    return error
+  } catch (unreadable) {
+    return unreadable
   }
 }
 
@@ -76,7 +86,7 @@ export class Loading<Id, V> {
       end(undefined, reason)
       Context.abort(context, reason)
     }, startedAt)
-    const fail = (error: unknown) => end(undefined, error)
+    const fail = (error: unknown) => end(undefined, readable(error))
     try {
       const loading = Promise.resolve(isSingle ? load(id, context) : this.loadMany(wanted, context))
       loading.then((result) => end(isSingle ? [result] : (result as unknown[])), fail)

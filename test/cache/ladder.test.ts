@@ -190,3 +190,11 @@ test('a listener may call close while the breakwater is closing', async () => {
   assert.equal(again, closing)
   await closing
 })
+
+test('a loader that throws what cannot even be looked at fails its get, and frees its slot', async () => {
+  const { proxy, revoke } = Proxy.revocable({}, {})
+  revoke()
+  const cache = rig.cache({ load: () => Promise.reject(proxy), waitTimeout: '2s' })
+  await assert.rejects(cache.get(1), /revoked/)
+  assert.equal(cache.stats().loadsInFlight, 0)
+})

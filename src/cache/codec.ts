@@ -113,17 +113,21 @@ class Flattener {
   }
 }
 
-/** `copy` is what `decode(stored)` would give, at a fraction of the cost. */
-export function encodeAndCopy(value: unknown): { stored: string; copy: unknown } {
+function flattened(value: unknown) {
   const flattener = new Flattener()
-  const tree = flattener.flatten(value)
-  const root: Root = [tree, flattener.marks]
-  const stored = flattener.marks.length === 0 ? JSON.stringify(tree) : MARKED + JSON.stringify(root)
-  return { stored, copy: flattener.isCopy ? revive(root) : decode(stored) }
+  const root: Root = [flattener.flatten(value), flattener.marks]
+  const stored = flattener.marks.length === 0 ? JSON.stringify(root[0]) : MARKED + JSON.stringify(root)
+  return { stored, root, isCopy: flattener.isCopy }
 }
 
 export function encode(value: unknown): string {
-  return encodeAndCopy(value).stored
+  return flattened(value).stored
+}
+
+/** `copy` is what `decode(stored)` would give, at a fraction of the cost. */
+export function encodeAndCopy(value: unknown): { stored: string; copy: unknown } {
+  const { stored, root, isCopy } = flattened(value)
+  return { stored, copy: isCopy ? revive(root) : decode(stored) }
 }
 
 export function isPlainJson(stored: string): boolean {

@@ -156,15 +156,9 @@ export class Warmer<Id, V> {
       try {
         const wasLoaded = await new Promise<boolean>((resolve, fail) => {
           const answer = (_: unknown, loaded: boolean) => resolve(loaded)
-          const waiter = {
-            id,
-            scope: currentScope(),
-            isBulk: true,
-            isBackground: true,
-            sawValue: true,
-            isSettled: false,
-          }
-          this.flights.join(key, { ...waiter, answer, fail }, aheadMs)
+          const scope = currentScope()
+          const waiter = { id, scope, isBulk: true, isBackground: true, sawValue: true, isSettled: false, answer, fail }
+          this.flights.join(key, waiter, aheadMs)
         })
         progress[wasLoaded ? 'loaded' : 'skipped']++
         return

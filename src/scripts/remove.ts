@@ -1,3 +1,4 @@
+import type { Keys } from '../client/connection'
 import type { Failed, Runner } from './runner'
 
 export type Gone = { status: 'gone' }
@@ -5,7 +6,7 @@ export type Gone = { status: 'gone' }
 const GONE: Gone = { status: 'gone' }
 
 /** Invalidates without asking which keys had an entry. Those answers cost both sides more than the deletes do. */
-export function remove(runner: Runner, keys: readonly string[], channel = ''): Promise<(Gone | Failed)[]> {
+export function remove(runner: Runner, keys: Keys, channel = ''): Promise<(Gone | Failed)[]> {
   return runner.inBatches(keys, String, (batch) =>
     runner.run('invalidate', batch, [channel, 'count']).then(() => batch.map(() => GONE)),
   )
